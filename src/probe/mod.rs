@@ -8,37 +8,10 @@
 //! # Ok::<(), gpumem::Error>(())
 //! ```
 
-mod atomic;
-mod baseline;
-mod cache;
-mod chase;
-mod constant;
-mod context;
-mod cycle;
-mod data;
-mod effects;
 mod harness;
-mod lanes;
-mod launch;
-pub mod levels;
-mod link;
-mod local;
-mod managed;
-mod mapped;
-mod overlap;
-mod pattern;
-mod ramp;
-mod register;
+mod infer;
+mod probes;
 mod result;
-mod shape;
-mod shared;
-mod stats;
-mod stream;
-mod streamer;
-mod sweep;
-mod texture;
-mod transfer;
-mod yardstick;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -47,14 +20,20 @@ use std::time::{Duration, Instant};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use harness::{Estimate, Quantity, Workload};
+pub use harness::sampler::{Estimate, Quantity, Workload};
+pub(crate) use harness::stats::median;
+pub use harness::yardstick::Yardstick;
+pub use infer::levels;
 pub use result::{Conclusion, Curve, Limits, Map, Measurement, Point, Skipped};
-pub(crate) use stats::median;
-pub use yardstick::Yardstick;
 
 use crate::gpu::{AdapterKind, Clock, Error, Gpu, Result, host};
 use crate::hardware::{GIB, MIB};
-use context::Context;
+use harness::context::Context;
+use harness::ramp;
+use probes::{
+    atomic, cache, chase, constant, launch, local, managed, mapped, pattern, register, shared, stream, texture,
+    transfer,
+};
 
 /// A family of probes. Each figure's id starts with its group's name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -186,7 +165,7 @@ pub fn run(gpu: &Gpu, plan: &Plan, observer: &mut dyn Observer) -> Outcome {
     let yardstick = Yardstick::of(gpu);
     let mut context = Context {
         gpu,
-        harness: harness::Harness {
+        harness: harness::sampler::Harness {
             shortest_run_seconds: shortest_run_seconds(gpu, plan.effort),
             tolerance: plan.effort.pick(0.03, 0.01, 0.003),
             fewest_samples: plan.effort.pick(2, 3, 9),

@@ -1,0 +1,223 @@
+//! Managed memory, each way of using it beside the same job with copies placed by hand.
+
+use super::streamer::segment_limit_bytes;
+use crate::gpu::{Gpu, Result, Timing};
+use crate::hardware::{Bytes, MIB};
+use crate::launch::{Argument, Kernel, Launch};
+use crate::managed::{Advice, Location, ManagedBuffer};
+use crate::memory::{DeviceBuffer, PinnedBuffer, copy};
+use crate::probe::harness::context::{Context, wgsl};
+use crate::probe::harness::data::{self, noise};
+use crate::probe::{Effort, Quantity, Workload};
+
+const SEED: u64 = 11;
+/// What one workgroup of `sum` reads: a page.
+const GROUP_BYTES: u64 = 64 << 10;
+/// The sparse case touches one page in this many.
+const SPARSENESS: u64 = 100;
+
+/// What happens to the data before and while a kernel reads all of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Case {
+    /// The host has written it.
+    Demand,
+    Prefetch,
+    /// Nothing has, since the last launch.
+    Resident,
+    /// It is this many times the budget.
+    Oversubscribed(u64),
+    /// A kernel writes it, in fresh memory.
+    GpuInit,
+    WarpAPage,
+    /// The host has read it.
+    ReadMostly,
+    PreferredHost,
+    AccessedBy,
+    /// The kernel reads only a word here and there.
+    Sparse,
+}
+
+/// Those of a quick run come first.
+const CASES: [(&str, Case); 11] = [
+    ("demand", Case::Demand),
+    ("prefetch", Case::Prefetch),
+    ("resident", Case::Resident),
+    ("oversubscribed", Case::Oversubscribed(4)),
+    ("oversubscribed.2x", Case::Oversubscribed(2)),
+    ("gpu_init", Case::GpuInit),
+    ("warp_a_page", Case::WarpAPage),
+    ("read_mostly", Case::ReadMostly),
+    ("preferred_host", Case::PreferredHost),
+    ("accessed_by", Case::AccessedBy),
+    ("sparse", Case::Sparse),
+];
+
+/// What both sides of a case share.
+struct Job<'a> {
+    gpu: &'a Gpu,
+    kernel: &'a Kernel,
+    case: Case,
+    bytes: u64,
+    /// Of the random words, over all of them.
+    total: u32,
+}
+
+enum Memory<'a> {
+    Managed(ManagedBuffer<u64>),
+    /// One device buffer, or two that chunks pass through in turn.
+    Explicit(&'a PinnedBuffer<u64>, Vec<DeviceBuffer<u64>>),
+}
+
+struct Side<'a> {
+    job: &'a Job<'a>,
+    memory: Memory<'a>,
+    ends: DeviceBuffer<u32>,
+}
+
+impl Job<'_> {
+    fn workgroup(&self) -> u32 {
+        if self.case == Case::WarpAPage { 32 } else { 256 }
+    }
+
+    fn launch<'b>(&self, entry: &str, bytes: u64) -> Launch<'b> {
+        let launch = self.kernel.launch().entry(entry).set("WORKGROUP", self.workgroup());
+        launch.set("RUN", GROUP_BYTES as u32 / 16 / self.workgroup()).groups(bytes / GROUP_BYTES)
+    }
+
+    fn read(&self, source: Argument<'_>, start_bytes: u64, bytes: u64, ends: &mut DeviceBuffer<u32>) -> Result<()> {
+        let launch = match self.case {
+            Case::Sparse => self.launch("gather", bytes.next_multiple_of(SPARSENESS * GROUP_BYTES) / SPARSENESS),
+            _ => self.launch("sum", bytes),
+        };
+        let work = [start_bytes / GROUP_BYTES, SPARSENESS * GROUP_BYTES / 16].map(|value| value as u32);
+        launch.value("given", work).bind("source", source.untyped()).bind("ends", ends).run().map(drop)
+    }
+}
+
+impl<'a> Side<'a> {
+    fn new(job: &'a Job<'a>, memory: Memory<'a>) -> Result<Self> {
+        Ok(Self { job, memory, ends: job.gpu.alloc((job.bytes / GROUP_BYTES) as usize * job.workgroup() as usize)? })
+    }
+
+    /// One whole job. What the host does to the data first is not timed.
+    fn once(&mut self) -> Result<Timing> {
+        let (&Job { gpu, case, bytes, .. }, job, ends) = (self.job, self.job, &mut self.ends);
+        match (&mut self.memory, case) {
+            (Memory::Managed(buffer), Case::ReadMostly) => _ = buffer.host(..)?,
+            (Memory::Managed(buffer), Case::Demand | Case::Prefetch | Case::WarpAPage | Case::Sparse) => {
+                _ = buffer.host_mut(..)?
+            }
+            _ => {}
+        }
+        ends.fill(0)?;
+        gpu.synchronize()?;
+        Timing::wall(|| {
+            match &mut self.memory {
+                Memory::Managed(buffer) => {
+                    if case == Case::GpuInit {
+                        *buffer = gpu.managed(buffer.len())?;
+                        job.launch("count_up", bytes).bind("goal", Argument::from(&mut *buffer).untyped()).run()?;
+                    } else if case == Case::Prefetch {
+                        buffer.prefetch(.., Location::Gpu(gpu))?;
+                    }
+                    job.read((&*buffer).into(), 0, bytes, ends)?;
+                }
+                Memory::Explicit(home, buffers) => {
+                    let len = buffers[0].len();
+                    for (start, turn) in (0..home.len()).step_by(len).zip((0..buffers.len()).cycle()) {
+                        match case {
+                            Case::Resident | Case::ReadMostly => {}
+                            Case::GpuInit => {
+                                buffers[turn] = gpu.alloc(len)?;
+                                job.launch("count_up", bytes)
+                                    .bind("goal", Argument::from(&mut buffers[turn]).untyped())
+                                    .run()?;
+                            }
+                            _ => drop(copy(home.slice(start..start + len)?, &mut buffers[turn])?),
+                        }
+                        job.read((&buffers[turn]).into(), 8 * start as u64, 8 * len as u64, ends)?;
+                    }
+                }
+            }
+            ends.wait()
+        })
+    }
+}
+
+impl Workload for Side<'_> {
+    fn run(&mut self, rounds: u32) -> Result<Timing> {
+        (0..rounds).map(|_| self.once()).sum()
+    }
+
+    fn is_correct(&mut self) -> Result<bool> {
+        let Job { bytes, total, .. } = *self.job;
+        let sum = |words: &mut dyn Iterator<Item = u32>| words.fold(0, u32::wrapping_add);
+        let expected = match self.job.case {
+            Case::GpuInit => ((bytes / 16 * (bytes / 16 - 1) / 2) as u32).wrapping_mul(0x9e37_79b1),
+            Case::Sparse => sum(&mut (0..bytes / 8)
+                .step_by((SPARSENESS * GROUP_BYTES / 8) as usize)
+                .map(|index| noise(SEED, index as usize) as u32)),
+            _ => total,
+        };
+        Ok(sum(&mut self.ends.to_vec()?.into_iter()) == expected)
+    }
+}
+
+pub(crate) fn all(context: &mut Context<'_>) -> Result<()> {
+    let (gpu, effort) = (context.gpu, context.effort());
+    let wanted_bytes = if gpu.is_software() {
+        effort.pick(16 * MIB, 16 * MIB, 128 * MIB)
+    } else {
+        effort.pick(64 * MIB, 128 * MIB, 512 * MIB)
+    };
+    let bytes = context.affordable(wanted_bytes.min(segment_limit_bytes(gpu)), 4, 4 * MIB)?;
+    let mut home = gpu.pinned(bytes as usize / 8)?;
+    data::generate(home.host_mut()?, 0, |index| noise(SEED, index));
+    let total = bytemuck::cast_slice(home.host()?).iter().copied().fold(0, u32::wrapping_add);
+    // With its checks, as a user's kernel has them.
+    let (kernel, budget_bytes) = (gpu.kernel(wgsl!("managed.wgsl").with_aliases(&[]))?, gpu.managed_budget_bytes());
+    let count = if effort == Effort::Quick { 4 } else { CASES.len() };
+    for ((name, case), left) in CASES.into_iter().zip((1..=count).rev()) {
+        let outcome =
+            contest(context, name, &Job { gpu, kernel: &kernel, case, bytes, total }, &home, 1.0 / left as f64);
+        gpu.set_managed_budget(budget_bytes).and(outcome)?;
+    }
+    Ok(())
+}
+
+fn contest(
+    context: &mut Context<'_>,
+    name: &str,
+    job: &Job<'_>,
+    home: &PinnedBuffer<u64>,
+    fraction: f64,
+) -> Result<()> {
+    let (gpu, id, twin) = (job.gpu, format!("managed.{name}"), format!("managed.{name}.explicit"));
+    if matches!(job.case, Case::PreferredHost | Case::AccessedBy) && !gpu.imports_host_memory() {
+        context.skip(&id, "kernels cannot use managed pages in host memory on this adapter");
+        return Ok(());
+    }
+    let mut managed = gpu.managed(home.len())?;
+    copy(home.host()?, managed.host_mut(..)?)?;
+    match job.case {
+        Case::ReadMostly => managed.advise(.., Advice::ReadMostly(true))?,
+        Case::PreferredHost => managed.advise(.., Advice::PreferredLocation(Some(Location::Host)))?,
+        Case::AccessedBy => managed.advise(.., Advice::AccessedBy(gpu, true))?,
+        Case::Oversubscribed(times) => gpu.set_managed_budget(job.bytes / times)?,
+        _ => {}
+    }
+    let (count, len) =
+        if let Case::Oversubscribed(times) = job.case { (2, home.len() / times as usize / 2) } else { (1, home.len()) };
+    let buffers = (0..count).map(|_| gpu.upload(&home.host()?[..len])).collect::<Result<_>>()?;
+    let (mut ours, mut theirs) =
+        (Side::new(job, Memory::Managed(managed))?, Side::new(job, Memory::Explicit(home, buffers))?);
+    // The first run compiles, and makes the pages resident.
+    ours.once()?;
+    theirs.once()?;
+    let quantity = if job.case == Case::Sparse { Quantity::Steps(1) } else { Quantity::Bytes(job.bytes) };
+    context.measure_together(vec![(&id, quantity, &mut ours), (&twin, quantity, &mut theirs)], fraction)?;
+    [&id, &twin]
+        .into_iter()
+        .for_each(|id| context.describe(id, format!("a kernel on {}, with its copies", Bytes(job.bytes))));
+    Ok(())
+}
