@@ -13,7 +13,7 @@ pub mod shader;
 pub use gpu::host::zeroed_bytes;
 pub use gpu::{
     Activity, ActivityKind, AdapterInfo, AdapterKind, Clock, Error, Event, Gpu, KernelResources, Options, Result,
-    Timeline, Timing, Total, adapters, kernel_resources,
+    Timeline, Timing, Total, Tuning, adapters, kernel_resources,
 };
 pub use launch::{Argument, Chunk, Extent, Kernel, Launch};
 pub use managed::{Advice, Location, ManagedBuffer, ManagedOptions, Migrations, Residency};

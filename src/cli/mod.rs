@@ -18,7 +18,7 @@ use std::process::ExitCode;
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use gpumem::hardware::{GIB, KIB, MIB};
 use gpumem::report::{Saved, printable};
-use gpumem::{Error, Gpu, Options};
+use gpumem::{Error, Gpu, Options, Tuning};
 
 /// CUDA's memory hierarchy, on any GPU. With no command, maps the best adapter.
 #[derive(Parser)]
@@ -79,9 +79,26 @@ impl AdapterChoice {
     fn is_all(&self) -> bool {
         self.adapter.as_ref().is_some_and(|wanted| wanted.trim().eq_ignore_ascii_case("all"))
     }
+}
+
+/// The adapter to open, and how.
+#[derive(Args)]
+struct DeviceChoice {
+    #[command(flatten)]
+    adapter: AdapterChoice,
+    /// Take the code paths of this kind of adapter, to test them; by default the adapter's own
+    #[arg(long, value_name = "KIND", value_enum, ignore_case = true)]
+    tuning: Option<Tuning>,
+}
+
+impl DeviceChoice {
+    fn options(&self) -> Options {
+        let adapter = self.adapter.adapter.clone();
+        Options { adapter, tuning: self.tuning, pin_driver_threads: true, ..Options::default() }
+    }
 
     fn open(&self) -> gpumem::Result<Gpu> {
-        Gpu::open_with(&Options { adapter: self.adapter.clone(), pin_driver_threads: true, ..Options::default() })
+        Gpu::open_with(&self.options())
     }
 }
 

@@ -4,14 +4,14 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::Result;
-use gpumem::Error;
 use gpumem::probe::{self, Effort, Group, Observer, Outcome, Plan};
 use gpumem::report::{Comparison, Report};
+use gpumem::{Error, Gpu, Options};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::compare::DEFAULT_THRESHOLD_PERCENT;
 use super::outputs::{Forms, Outputs};
-use super::{AdapterChoice, tell};
+use super::{DeviceChoice, tell};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -26,7 +26,7 @@ pub struct Arguments {
     #[arg(long)]
     thorough: bool,
     #[command(flatten)]
-    adapter: AdapterChoice,
+    device: DeviceChoice,
     #[command(flatten)]
     outputs: Outputs,
 }
@@ -44,7 +44,7 @@ impl Observer for Progress {
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let is_all = arguments.adapter.is_all();
+    let is_all = arguments.device.adapter.is_all();
     let adapters = if is_all { gpumem::query::query(None)?.adapters.len() } else { 1 };
     arguments.outputs.check(if adapters > 1 { Forms::Common } else { Forms::Benchmark }, &[])?;
     let effort = match (arguments.quick, arguments.thorough) {
@@ -60,12 +60,13 @@ pub fn run(arguments: &Arguments) -> Result<()> {
             std::process::exit(130);
         }
     })?;
-    let choice = |index: usize| AdapterChoice {
-        adapter: if is_all { Some(index.to_string()) } else { arguments.adapter.adapter.clone() },
+    let options = |index: usize| match is_all {
+        true => Options { adapter: Some(index.to_string()), ..arguments.device.options() },
+        false => arguments.device.options(),
     };
     let (mut maps, mut failure) = (Vec::new(), None);
     for index in 0..adapters {
-        match measure(&choice(index), &plan) {
+        match measure(&options(index), &plan) {
             Ok(Outcome { map, error }) => {
                 maps.push((format!("{index}: {}", map.adapter.backend), Report::Probe(map)));
                 failure = error.map(anyhow::Error::from).or(failure);
@@ -90,8 +91,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     failure.map_or(Ok(()), Err)
 }
 
-fn measure(adapter: &AdapterChoice, plan: &Plan) -> Result<Outcome> {
-    let gpu = adapter.open()?;
+fn measure(options: &Options, plan: &Plan) -> Result<Outcome> {
+    let gpu = Gpu::open_with(options)?;
     // No submission is planned to take a tenth of a second.
     gpu.set_timeout(Some(Duration::from_secs(60)));
     let bar =

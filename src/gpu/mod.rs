@@ -14,6 +14,7 @@ pub(crate) mod staging;
 mod stream;
 mod support;
 mod timeline;
+mod tuning;
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -29,6 +30,8 @@ pub use stream::Event;
 pub(crate) use stream::{Ticket, release_to_host};
 pub use support::{CudaFeature, Support};
 pub use timeline::{Activity, ActivityKind, Timeline, Total};
+use tuning::Quirks;
+pub use tuning::Tuning;
 
 use wgpu::Features;
 
@@ -45,11 +48,13 @@ pub struct Options {
     /// On a software adapter under Linux, keep each thread that starts while it opens on one core. This steadies
     /// short timings, and suits a program that starts no threads of its own meanwhile.
     pub pin_driver_threads: bool,
+    /// Takes the code paths of this kind of adapter. By default, those of the adapter's own kind.
+    pub tuning: Option<Tuning>,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { adapter: None, import_host_memory: true, timestamps: true, pin_driver_threads: false }
+        Self { adapter: None, import_host_memory: true, timestamps: true, pin_driver_threads: false, tuning: None }
     }
 }
 
@@ -64,6 +69,7 @@ struct Shared {
     core_device: Arc<wgpu::wgc::device::Device>,
     core_queue: Arc<wgpu::wgc::device::queue::Queue>,
     info: AdapterInfo,
+    tuning: Tuning,
     limits: wgpu::Limits,
     importer: Option<native::Importer>,
     stream: stream::Stream,
@@ -74,13 +80,6 @@ struct Shared {
     quirks: Quirks,
     pinned_threads: OnceLock<Vec<i32>>,
     managed_budget_bytes: parking_lot::Mutex<Option<u64>>,
-}
-
-/// Driver behaviour that only running a kernel reveals. Each is found when first needed.
-#[derive(Default)]
-pub(crate) struct Quirks {
-    pub(crate) cuts_loops: OnceLock<bool>,
-    pub(crate) host_atomics: OnceLock<bool>,
 }
 
 /// What compute kernels can use, requested wherever the adapter has it.
@@ -113,7 +112,7 @@ impl Gpu {
     pub fn open_with(options: &Options) -> Result<Self> {
         let earlier_threads = options.pin_driver_threads.then(affinity::threads);
         let gpu = Self::open_device(options)?;
-        if let Some(earlier) = earlier_threads.filter(|_| gpu.is_software()) {
+        if let Some(earlier) = earlier_threads.filter(|_| gpu.tuning().runs_on_cpu()) {
             let new = || affinity::threads().into_iter().filter(|thread| !earlier.contains(thread)).collect();
             gpu.0.pinned_threads.get_or_init(new);
             gpu.move_driver_threads(0);
@@ -144,11 +143,11 @@ impl Gpu {
         };
         let importing = options.import_host_memory.then(|| native::open_importing(&adapter, &descriptor));
         if let Some((device, queue, importer)) = importing.flatten() {
-            return Self::assemble(device, queue, Some(importer));
+            return Self::assemble(device, queue, Some(importer), options.tuning);
         }
         let (device, queue) =
             pollster::block_on(adapter.request_device(&descriptor)).map_err(|error| refuse(error.to_string()))?;
-        Self::assemble(device, queue, None)
+        Self::assemble(device, queue, None, options.tuning)
     }
 
     /// Works on the caller's device, within its features and limits, and leaves its handlers alone.
@@ -156,14 +155,22 @@ impl Gpu {
     /// # Panics
     /// If `device` comes from a custom wgpu backend, which has no wgpu-core behind it.
     pub fn from_wgpu(device: wgpu::Device, queue: wgpu::Queue) -> Self {
-        Self::assemble(device, queue, None).expect("a native wgpu device")
+        Self::assemble(device, queue, None, None).expect("a native wgpu device")
     }
 
-    fn assemble(device: wgpu::Device, queue: wgpu::Queue, importer: Option<native::Importer>) -> Result<Self> {
+    fn assemble(
+        device: wgpu::Device,
+        queue: wgpu::Queue,
+        importer: Option<native::Importer>,
+        tuning: Option<Tuning>,
+    ) -> Result<Self> {
         let (core_device, core_queue) = (device.as_core().zip(queue.as_core()))
             .ok_or_else(|| Error::Unsupported("gpumem needs one of wgpu's native backends".into()))?;
+        let info = AdapterInfo::from(device.adapter_info());
         Ok(Self(Arc::new(Shared {
-            info: device.adapter_info().into(),
+            tuning: tuning.unwrap_or(Tuning::of(info.kind)),
+            quirks: Quirks::of(info.kind),
+            info,
             limits: device.limits(),
             stopwatch: clock::Stopwatch::new(&device),
             device,
@@ -175,7 +182,6 @@ impl Gpu {
             checks: checks::Checks::default(),
             staging: staging::Pool::default(),
             recorder: timeline::Recorder::default(),
-            quirks: Quirks::default(),
             pinned_threads: OnceLock::new(),
             managed_budget_bytes: Default::default(),
         })))
@@ -199,11 +205,6 @@ impl Gpu {
     /// The device's limits.
     pub fn limits(&self) -> &wgpu::Limits {
         &self.0.limits
-    }
-
-    /// Whether kernels run on the CPU.
-    pub fn is_software(&self) -> bool {
-        self.0.info.kind == AdapterKind::Software
     }
 
     pub(crate) fn is_gl(&self) -> bool {
@@ -233,10 +234,6 @@ impl Gpu {
     /// `None` until it is set or first needed.
     pub(crate) fn managed_budget_cell(&self) -> &parking_lot::Mutex<Option<u64>> {
         &self.0.managed_budget_bytes
-    }
-
-    pub(crate) fn quirks(&self) -> &Quirks {
-        &self.0.quirks
     }
 
     pub(crate) fn shader_capabilities(&self) -> naga::valid::Capabilities {

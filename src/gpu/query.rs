@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use wgpu::Features;
 
 use super::support::{CudaFeature, cuda_features};
-use super::{AdapterInfo, Error, Result, adapter, native};
+use super::{AdapterInfo, Error, Result, Tuning, adapter, native};
 
 /// Every adapter, best first.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -115,7 +115,7 @@ fn properties(index: usize, adapter: &wgpu::Adapter) -> Properties {
         index,
         limits: limits(adapter, &facts),
         features: super::WANTED_FEATURES.iter_names().map(feature).collect(),
-        cuda: cuda_features(info.kind, adapter.features(), &adapter.limits(), facts.imports_host_memory),
+        cuda: cuda_features(Tuning::of(info.kind), adapter.features(), &adapter.limits(), facts.imports_host_memory),
         adapter: info,
         heaps: facts.heaps,
         memory_types: facts.memory_types,

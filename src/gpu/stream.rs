@@ -114,9 +114,9 @@ impl Gpu {
         })?
     }
 
-    /// lavapipe takes a submission only once the last has run, and waits for that past any timeout.
+    /// Waits here, under the timeout, where the driver would wait without one.
     fn make_room(&self) -> Result<()> {
-        let may_block = self.is_software() && self.0.stream.timeout.lock().is_some();
+        let may_block = self.quirks().blocks_in_submit && self.0.stream.timeout.lock().is_some();
         if may_block { self.wait_quietly(self.last_sent()) } else { Ok(()) }
     }
 

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use wgpu::Features;
 
-use super::AdapterKind;
+use super::Tuning;
 use crate::hardware::Bytes;
 
 /// How a feature of CUDA's can be had.
@@ -31,7 +31,7 @@ pub struct CudaFeature {
 }
 
 pub(super) fn cuda_features(
-    kind: AdapterKind,
+    tuning: Tuning,
     features: Features,
     limits: &wgpu::Limits,
     imports: bool,
@@ -44,9 +44,9 @@ pub(super) fn cuda_features(
             .map_or(0, |bits| u64::from(limits.max_storage_buffers_per_shader_stage.saturating_sub(2)) << bits),
     );
     let absent_pages = if imports { "use absent pages in host memory" } else { "need all their pages on the GPU" };
-    let on_gpu = |how: &str| match kind {
-        AdapterKind::Software => (Emulated, format!("{how}, in the CPU's ordinary memory")),
-        _ => (Native, how.to_owned()),
+    let on_gpu = |how: &str| match tuning.runs_on_cpu() {
+        true => (Emulated, format!("{how}, in the CPU's ordinary memory")),
+        false => (Native, how.to_owned()),
     };
     let said = |support, reason: &str| (support, reason.to_owned());
     let either = |condition, native: &str, emulated: &str| {

@@ -139,7 +139,7 @@ impl Launch<'_> {
 
 impl Ready<'_> {
     fn time(&self, launches: u32) -> Result<(Timing, Ticket)> {
-        if self.gpu.is_software() && !self.pipeline.primed.swap(true, Ordering::Relaxed) {
+        if self.gpu.quirks().compiles_at_dispatch && !self.pipeline.primed.swap(true, Ordering::Relaxed) {
             self.prime()?;
         }
         let bytes = self.bound.iter().map(Bound::bytes).sum::<u64>() * u64::from(launches);

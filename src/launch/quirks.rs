@@ -23,7 +23,7 @@ fn once(answer: &OnceLock<bool>, test: impl FnOnce() -> Result<bool>) -> Result<
 pub(super) fn cuts_loops(gpu: &Gpu) -> Result<bool> {
     const TURNS: u32 = 70_000;
     once(&gpu.quirks().cuts_loops, || {
-        if !gpu.is_software() {
+        if !gpu.quirks().may_cut_loops {
             return Ok(false);
         }
         let kernel = self_test(gpu)?;

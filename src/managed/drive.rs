@@ -80,8 +80,9 @@ impl Plan {
             matches!(variable.resource, Resource::Buffer { space: Space::Storage, .. })
                 && !survey.uses.iter().any(|used| used.variables[0].name == variable.name)
         };
-        // On a software driver, one more may watch the loops.
-        let taken = survey.entry.variables.iter().filter(is_other_storage).count() + usize::from(gpu.is_software());
+        // One more may watch the loops.
+        let taken =
+            survey.entry.variables.iter().filter(is_other_storage).count() + usize::from(gpu.quirks().may_cut_loops);
         let (free, budget_bytes) = (
             (gpu.limits().max_storage_buffers_per_shader_stage as usize).saturating_sub(taken),
             gpu.managed_budget_bytes(),
@@ -252,8 +253,8 @@ fn launch_on<'a>(world: &mut World, survey: &Survey<'a>, bound: &[Bindings]) -> 
     if schemes.is_empty() {
         return Ok(launch);
     }
-    let is_software = launch.gpu().is_software();
-    let kernel = launch.cached_kernel_of(format!("{schemes:?}"), |entry| Ok(page(entry, &schemes, is_software)?))?;
+    let most_selected = launch.gpu().tuning().most_selected_bindings();
+    let kernel = launch.cached_kernel_of(format!("{schemes:?}"), |entry| Ok(page(entry, &schemes, most_selected)?))?;
     Ok(launch.of(&kernel))
 }
 

@@ -6,7 +6,7 @@ use std::ops::Range;
 use parking_lot::Mutex;
 
 use super::array::{Array, Extent, Layout};
-use crate::gpu::{AdapterKind, Error, Gpu, Result, host};
+use crate::gpu::{Error, Gpu, Result, host};
 use crate::hardware::{Bytes, GIB};
 use crate::memory::Region;
 
@@ -59,11 +59,9 @@ impl Gpu {
     pub fn managed_budget_bytes(&self) -> u64 {
         *self.managed_budget_cell().lock().get_or_insert_with(|| {
             let told = self.free_memory_bytes().or_else(|| self.memory_bytes()).map(|bytes| bytes / 5 * 4);
-            match self.info().kind {
-                AdapterKind::Integrated | AdapterKind::Software => {
-                    told.unwrap_or(u64::MAX).min(host::system_memory().available_bytes / 2)
-                }
-                _ => told.unwrap_or(2 * GIB),
+            match self.tuning().has_bus() {
+                true => told.unwrap_or(2 * GIB),
+                false => told.unwrap_or(u64::MAX).min(host::system_memory().available_bytes / 2),
             }
         })
     }

@@ -45,8 +45,8 @@ impl DeviceMemory {
             return Err(Error::TooLarge { what: "the buffer".into(), bytes, limit_bytes, remedy: "Split it" });
         }
         let usage = USAGE | BufferUsages::VERTEX;
-        // A software driver's memory is the host's, where huge pages spare it most TLB misses.
-        let pages = (gpu.is_software() && bytes >= MIB).then(|| Pages::new(bytes).map(Arc::new)).transpose()?;
+        let wants_pages = gpu.tuning().copies_in_place() && gpu.imports_host_memory() && bytes >= MIB;
+        let pages = wants_pages.then(|| Pages::new(bytes).map(Arc::new)).transpose()?;
         Ok(match pages.as_ref().and_then(|pages| gpu.import(pages, bytes, usage)) {
             Some(buffer) => Self::wrap(gpu, buffer, pages, kind),
             None => Self::wrap(gpu, gpu.create_buffer(bytes, usage)?, None, kind),

@@ -7,7 +7,6 @@ use wgpu::WriteOnly;
 
 use crate::gpu::staging::{Arrival, DEPTH};
 use crate::gpu::{Gpu, MAX_BATCHED_BYTES, Result, Ticket, host};
-use crate::hardware::{KIB, MIB};
 
 const WORD_BYTES: u64 = wgpu::COPY_BUFFER_ALIGNMENT;
 
@@ -37,15 +36,9 @@ pub(super) fn whole_words(offset_bytes: u64, bytes: u64) -> Range<u64> {
 
 /// Enough chunks to hide the first and last, each large enough to hide its submission.
 fn chunk_bytes(gpu: &Gpu, bytes: u64) -> u64 {
-    // A bus needs megabytes a copy to reach its rate. A software driver wants chunks to stay in cache, and
-    // waits for each submission before it takes the next.
-    let (least, most) = if gpu.is_software() { (4 * MIB, 4 * MIB) } else { (512 * KIB, 8 * MIB) };
-    (bytes / 8).next_power_of_two().clamp(least, most)
-}
-
-/// A software driver copies on a core of its own.
-fn driver_cores(gpu: &Gpu) -> usize {
-    gpu.is_software().into()
+    const CHUNKS: u64 = 8;
+    let allowed = gpu.tuning().chunk_bytes();
+    (bytes / CHUNKS).next_power_of_two().clamp(*allowed.start(), *allowed.end())
 }
 
 /// Queues a write of `data` at any offset. With `at_once`, no part of it is held back in the batch.
@@ -60,7 +53,8 @@ pub(super) fn upload(data: &[u8], target: Linear<'_>, at_once: bool) -> Result<T
     }
     let (mut at, mut ticket) = (offset_bytes + body.start, Ticket::default());
     for chunk in data[body.start as usize..body.end as usize].chunks(chunk_bytes(gpu, data.len() as u64) as usize) {
-        ticket = gpu.stage_up(buffer, at, chunk.len() as u64, |slot| host::copy(chunk, slot, driver_cores(gpu)))?;
+        ticket =
+            gpu.stage_up(buffer, at, chunk.len() as u64, |slot| host::copy(chunk, slot, gpu.tuning().copying_cores()))?;
         at += chunk.len() as u64;
     }
     Ok(ticket)
@@ -125,7 +119,7 @@ impl Download {
         // Where all chunks are queued at once, a software driver soon finishes, and its core is free for full ones.
         let is_brief =
             (self.chunk_bytes..=DEPTH as u64 * self.chunk_bytes).contains(&(self.wanted.end - self.wanted.start));
-        let busy_cores = if is_brief { 0 } else { driver_cores(&self.gpu) };
+        let busy_cores = if is_brief { 0 } else { self.gpu.tuning().copying_cores() };
         self.finish(|chunk| {
             let part;
             (part, target) = std::mem::take(&mut target).split_at(chunk.len());

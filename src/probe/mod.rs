@@ -232,6 +232,7 @@ fn empty_map(gpu: &Gpu, effort: Effort) -> Map {
     let limits = gpu.limits();
     Map {
         adapter: gpu.info().clone(),
+        tuning: Some(gpu.tuning()),
         limits: Limits {
             workgroup_bytes: limits.max_compute_workgroup_storage_size.into(),
             uniform_binding_bytes: limits.max_uniform_buffer_binding_size,

@@ -5,13 +5,15 @@ use serde::{Deserialize, Serialize};
 
 use super::levels::Levels;
 use super::{Effort, Estimate};
-use crate::gpu::AdapterInfo;
+use crate::gpu::{AdapterInfo, Tuning};
 
 /// One adapter's memory hierarchy.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Map {
     /// What was measured.
     pub adapter: AdapterInfo,
+    /// Whose code paths were taken. Release 0.1 did not record it, and took those of the adapter's own kind.
+    pub tuning: Option<Tuning>,
     /// The adapter's own word on its sizes.
     pub limits: Limits,
     /// How long the probes were given.
@@ -108,6 +110,11 @@ pub struct Skipped {
 }
 
 impl Map {
+    /// Whose code paths were taken.
+    pub fn tuning(&self) -> Tuning {
+        Tuning::recorded(self.tuning, &self.adapter)
+    }
+
     /// The measurement called `id`.
     pub fn measurement(&self, id: &str) -> Option<&Measurement> {
         self.measurements.iter().find(|measurement| measurement.id == id)

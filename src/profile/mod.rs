@@ -162,6 +162,7 @@ impl Launch<'_> {
         };
         let mut profile = Profile {
             adapter: gpu.info().clone(),
+            tuning: Some(gpu.tuning()),
             arch: arch.name.clone(),
             workgroups_traced,
             workgroups_launched,

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{MemorySpace, Op};
-use crate::gpu::{AdapterInfo, Timeline};
+use crate::gpu::{AdapterInfo, Timeline, Tuning};
 use crate::hardware::Occupancy;
 
 /// How one or more kernels use memory. Counts are a model of the source on [`Profile::arch`], not hardware
@@ -13,6 +13,8 @@ use crate::hardware::Occupancy;
 pub struct Profile {
     /// Where the kernels ran.
     pub adapter: AdapterInfo,
+    /// Whose code paths were taken. Release 0.1 did not record it, and took those of the adapter's own kind.
+    pub tuning: Option<Tuning>,
     /// Whose rules the counts follow.
     pub arch: String,
     /// Workgroups whose every access was analysed.

@@ -118,7 +118,7 @@ impl<'a> Tracer<'a> {
         let affordable = (patience.as_secs_f64() * WORDS_A_SECOND / f64::from(rows * invocations)) as u64;
         let runs = sample(self.groups, affordable.min(Between::most_groups(invocations)));
         // Waiting for a neighbour in the same dispatch would fill the trace with a software driver's idle turns.
-        let one_by_one = gpu.is_software() && self.entry.may_spin();
+        let one_by_one = gpu.quirks().spins_for_long && self.entry.may_spin();
         let mut analysis = Analysis::new(self.legend, self.arch, self.watch, invocations);
         let (mut done, mut too_long, mut slices) = (0, 0, 0);
         let (mut trace, mut words): (Option<crate::memory::Buffer<u32, Device>>, _) = (None, Vec::new());

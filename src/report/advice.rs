@@ -1,7 +1,6 @@
 //! What the figures mean for someone writing a kernel.
 
 use super::document::times;
-use crate::gpu::AdapterKind;
 use crate::hardware::{Bytes, Rated, Seconds, significant};
 use crate::probe::Map;
 
@@ -72,7 +71,7 @@ fn shape_of_the_gpu(map: &Map) -> Option<String> {
 }
 
 fn coalescing(map: &Map) -> Option<String> {
-    let on_gpu = map.adapter.kind != AdapterKind::Software;
+    let on_gpu = !map.tuning().runs_on_cpu();
     sentence([
         large(map, "global.uncoalesced.cost")
             .map(|cost| format!("keep lanes on neighbouring words: 128 bytes apart, loads cost {cost}")),
@@ -137,7 +136,7 @@ fn unknown_levels(map: &Map) -> Option<String> {
 }
 
 fn shared(map: &Map) -> Option<String> {
-    let global = map.value("global.read").filter(|_| map.adapter.kind != AdapterKind::Software);
+    let global = map.value("global.read").filter(|_| !map.tuning().runs_on_cpu());
     let tiling = map.value("shared.bandwidth").zip(global).map(|(shared, global)| match shared / global {
         gain @ 2.0.. => {
             format!("shared memory delivers {} what global memory does, so tile data that a block rereads", times(gain))
@@ -164,8 +163,8 @@ fn link(map: &Map) -> Option<String> {
         significant(pageable?),
         significant(plain?)
     );
-    Some(match (map.adapter.kind, map.value("global.read")) {
-        (AdapterKind::Integrated | AdapterKind::Software, _) => {
+    Some(match (map.tuning().has_bus(), map.value("global.read")) {
+        (false, _) => {
             format!("There is no bus: a transfer is a copy within host memory. {rates}")
         }
         (_, Some(read)) => format!(

@@ -1,5 +1,6 @@
 //! What a report says, apart from the medium that shows it.
 
+use crate::gpu::{AdapterInfo, Tuning};
 use crate::probe::levels::Cache;
 use crate::profile::{Finding, SourceLine};
 
@@ -70,6 +71,12 @@ pub(super) struct Table {
 pub(super) fn table<R: Into<Vec<String>>>(header: &[&str], left: usize, rows: impl IntoIterator<Item = R>) -> Part {
     let header = header.iter().map(ToString::to_string).collect();
     Part::Table(Table { header, left, rows: rows.into_iter().map(Into::into).collect() })
+}
+
+/// A warning, where a result was taken under another kind of adapter's tuning.
+pub(super) fn foreign_tuning(tuning: Tuning, adapter: &AdapterInfo) -> Option<Part> {
+    let warning = format!("Tuned as {}, which this adapter is not: the figures only test that code.", word(tuning));
+    (!tuning.suits(adapter)).then_some(Part::Heading(warning))
 }
 
 /// A ratio, such as `3.5×`.

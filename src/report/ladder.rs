@@ -4,10 +4,9 @@ use serde_json::json;
 
 use super::advice::advice;
 use super::csv::Tidy;
-use super::document::{Part, figure, table, word};
+use super::document::{Part, figure, foreign_tuning, table, word};
 use super::levels::confidence_word;
 use super::saved::Describe;
-use crate::gpu::AdapterKind;
 use crate::hardware::{Bytes, Tier, significant};
 use crate::probe::{Conclusion, Estimate, Map, Measurement};
 
@@ -29,6 +28,7 @@ impl Describe for Map {
     fn parts(&self) -> Vec<Part> {
         let facts = format!("{}, {} run of {:.1} s", self.adapter.driver, word(self.effort), self.seconds);
         let mut parts = vec![Part::Title(self.adapter.to_string()), Part::Note(facts.trim_start_matches(", ").into())];
+        parts.extend(foreign_tuning(self.tuning(), &self.adapter));
         parts.extend(self.partial.then(|| Part::Heading("Partial result: not every probe finished.".into())));
         let row = |Rung { name, tier, size, latency, bandwidth }| {
             [name, tier.wgsl.into(), tier.scope.into(), size, latency, bandwidth]
@@ -38,7 +38,7 @@ impl Describe for Map {
             3,
             rungs(self).into_iter().map(row),
         ));
-        if self.adapter.kind == AdapterKind::Software {
+        if self.tuning().runs_on_cpu() {
             let note = "This is a software adapter, so the levels are the CPU's. * marks a figure that is bound by instruction issue, not memory.";
             parts.push(Part::Note(note.into()));
         }

@@ -6,10 +6,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::csv::Tidy;
-use super::document::{Part, table};
+use super::document::{Part, foreign_tuning, table};
 use super::saved::Describe;
 use super::timeline::summary_table;
-use crate::gpu::{Activity, AdapterInfo, Clock, Timeline, Total};
+use crate::gpu::{Activity, AdapterInfo, Clock, Timeline, Total, Tuning};
 use crate::hardware::{Bytes, Seconds};
 use crate::managed::Migrations;
 use crate::probe::Estimate;
@@ -19,6 +19,8 @@ use crate::probe::Estimate;
 pub struct Run {
     /// Where it ran.
     pub adapter: AdapterInfo,
+    /// Whose code paths were taken. Release 0.1 did not record it, and took those of the adapter's own kind.
+    pub tuning: Option<Tuning>,
     /// The time of all its kernels: the median, if it was repeated.
     pub kernel_seconds: f64,
     /// The same, with its interval.
@@ -56,12 +58,14 @@ impl Describe for Run {
                 m.evictions.to_string(),
             ]
         });
-        vec![
-            Part::Title(self.adapter.to_string()),
+        let mut parts = vec![Part::Title(self.adapter.to_string())];
+        parts.extend(foreign_tuning(Tuning::recorded(self.tuning, &self.adapter), &self.adapter));
+        parts.extend([
             summary_table(&self.timeline),
             table(&["Managed", "To device", "To host", "Faults", "Evictions"], 1, managed),
             Part::Paragraph(format!("Kernel time: {}{}, by {clock}", Seconds(value), spread.unwrap_or_default())),
-        ]
+        ]);
+        parts
     }
 
     fn page(&self) -> Vec<Part> {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use gpumem::{ConstantBuffer, DeviceBuffer, Gpu, MappedBuffer, PinnedBuffer, copy};
+use gpumem::{ConstantBuffer, DeviceBuffer, Gpu, MappedBuffer, PinnedBuffer, Tuning, copy};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
@@ -159,15 +159,15 @@ fn check(gpus: [Gpu; 2]) {
 
 #[test]
 fn with_imported_host_memory() {
-    check([open(true), open(true)]);
+    Tuning::ALL.into_iter().for_each(|tuning| check([open(tuning, true), open(tuning, true)]));
 }
 
 #[test]
 fn without_imported_host_memory() {
-    check([open(false), open(false)]);
+    Tuning::ALL.into_iter().for_each(|tuning| check([open(tuning, false), open(tuning, false)]));
 }
 
 #[test]
 fn between_a_gpu_that_imports_and_one_that_does_not() {
-    check([open(true), open(false)]);
+    Tuning::ALL.into_iter().for_each(|tuning| check([open(tuning, true), open(Tuning::Discrete, false)]));
 }

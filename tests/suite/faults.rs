@@ -1,7 +1,7 @@
 //! A device that is lost, or memory that runs out, at any step.
 
 use gpumem::probe::{self, Effort, Group, Observer, Plan, Quantity, Workload};
-use gpumem::{Error, Gpu, Location, Result, copy};
+use gpumem::{Error, Gpu, Location, Result, Tuning, copy};
 
 use crate::support::{SAXPY, gpu, open};
 
@@ -37,10 +37,10 @@ fn everything(gpu: &Gpu, lost_at: u32) -> Result<()> {
 fn a_device_lost_at_any_step_gives_that_error() {
     for imports in [true, false] {
         for lost_at in 0..8 {
-            let outcome = everything(&open(imports), lost_at);
+            let outcome = everything(&open(Tuning::Discrete, imports), lost_at);
             assert!(matches!(outcome, Err(Error::DeviceLost)), "{imports} {lost_at}: {outcome:?}");
         }
-        everything(&open(imports), 8).unwrap();
+        everything(&open(Tuning::Discrete, imports), 8).unwrap();
     }
 }
 

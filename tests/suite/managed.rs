@@ -1,8 +1,8 @@
 //! What moves, and what does not.
 
-use gpumem::{Advice, Error, Gpu, Location, ManagedBuffer, ManagedOptions, MemoryKind, locate};
+use gpumem::{Advice, Error, Gpu, Location, ManagedBuffer, ManagedOptions, MemoryKind, Tuning, locate};
 
-use crate::support::{Folder, SAXPY, arrays, assert_says, both_routes, gpu, kernel, message, open};
+use crate::support::{Folder, SAXPY, arrays, assert_says, each_tuning, every_route, gpu, kernel, message, open};
 
 const PAGE: usize = 16 << 10;
 const PAGE_BYTES: u64 = 64 << 10;
@@ -29,7 +29,8 @@ fn pages_moved(buffer: &ManagedBuffer<u32>) -> [u64; 2] {
 
 #[test]
 fn what_a_kernel_initialises_is_never_uploaded_and_only_what_is_read_comes_back() {
-    for (gpu, index) in both_routes().iter().flat_map(|gpu| ["id.x", "(id.x + b[0]) ^ 1u"].map(|index| (gpu, index))) {
+    for (gpu, index) in every_route().flat_map(|gpu| ["id.x", "(id.x + b[0]) ^ 1u"].map(|index| (gpu.clone(), index))) {
+        let gpu = &gpu;
         let mut a = gpu.managed(40 * PAGE).unwrap();
         run(gpu, &mut a, &[0], 40 * PAGE, &format!("let i = {index}; a[i] = i;")).unwrap();
         assert_eq!((a.host(3 * PAGE..3 * PAGE + 1).unwrap(), pages_moved(&a)), (&[3 * PAGE as u32][..], [0, 1]));
@@ -44,7 +45,7 @@ fn what_a_kernel_initialises_is_never_uploaded_and_only_what_is_read_comes_back(
 
 #[test]
 fn only_touched_pages_go_up_and_only_dirty_ones_come_back() {
-    for gpu in both_routes() {
+    for gpu in every_route() {
         let mut a = counting(&gpu, 48);
         run(&gpu, &mut a, &[0], 2 * PAGE, &format!("a[id.x + {}u] += 1u;", 15 * PAGE)).unwrap();
         assert!(
@@ -60,23 +61,28 @@ fn only_touched_pages_go_up_and_only_dirty_ones_come_back() {
 
 #[test]
 fn a_gather_from_one_page_in_a_hundred_moves_under_two() {
-    let gpu = gpu();
-    let mut a = gpu.managed(1000 * PAGE).unwrap();
-    a.host_mut(..).unwrap().fill(7);
-    let mut random = fastrand::Rng::with_seed(3);
-    let hot: Vec<usize> = (0..10).map(|_| random.usize(..1000)).collect();
-    let places: Vec<u32> = (0..1 << 16).map(|index| (hot[index % 10] * PAGE + random.usize(..PAGE)) as u32).collect();
-    for _ in 0..2 {
-        assert!(
-            run(&gpu, &mut a, &places, places.len(), "b[id.x] = a[b[id.x]];").unwrap().iter().all(|word| *word == 7)
-        );
-        assert_eq!(pages_moved(&a), [if gpu.imports_host_memory() { 10 } else { 1000 }, 0]);
+    for gpu in each_tuning() {
+        let mut a = gpu.managed(1000 * PAGE).unwrap();
+        a.host_mut(..).unwrap().fill(7);
+        let mut random = fastrand::Rng::with_seed(3);
+        let hot: Vec<usize> = (0..10).map(|_| random.usize(..1000)).collect();
+        let places: Vec<u32> =
+            (0..1 << 16).map(|index| (hot[index % 10] * PAGE + random.usize(..PAGE)) as u32).collect();
+        for _ in 0..2 {
+            assert!(
+                run(&gpu, &mut a, &places, places.len(), "b[id.x] = a[b[id.x]];")
+                    .unwrap()
+                    .iter()
+                    .all(|word| *word == 7)
+            );
+            assert_eq!(pages_moved(&a), [if gpu.imports_host_memory() { 10 } else { 1000 }, 0]);
+        }
     }
 }
 
 #[test]
 fn three_bindings_cross_the_bus_once_and_out_of_bounds_reaches_nothing() {
-    for gpu in both_routes() {
+    for gpu in every_route() {
         let (mut a, len) = (counting(&gpu, 48), 48 * PAGE as u32);
         for _ in 0..2 {
             run(&gpu, &mut a, &[0], 48 * PAGE + 640, "a[id.x] += 1u;").unwrap();
@@ -90,24 +96,25 @@ fn three_bindings_cross_the_bus_once_and_out_of_bounds_reaches_nothing() {
 
 #[test]
 fn a_cyclic_scan_keeps_a_part_and_a_hot_set_settles() {
-    let gpu = gpu();
-    gpu.set_managed_budget(32 * PAGE_BYTES).unwrap();
-    let mut a = counting(&gpu, 64);
-    (0..4).for_each(|_| drop(run(&gpu, &mut a, &[0], 64 * PAGE, "if a[id.x] != id.x { b[0] = 1u; }").unwrap()));
-    // Evicting the oldest would upload all 64 pages every time.
-    assert!(
-        pages_moved(&a)[0] <= 64 + 3 * 48 && a.migrations().evictions > 0 && gpu.managed_bytes() <= 32 * PAGE_BYTES,
-        "{:?}",
-        a.migrations()
-    );
-    if gpu.imports_host_memory() {
-        let everywhere: Vec<u32> = (0..64).map(|page| page * PAGE as u32).collect();
-        let moved = [(); 5].map(|()| {
-            run(&gpu, &mut a, &everywhere, 64, "b[id.x] = a[b[id.x]];")
-                .map(|found| (found == everywhere, pages_moved(&a)[0]))
-                .unwrap()
-        });
-        assert!(moved[0].0 && moved.iter().all(|round| *round == moved[0]), "{moved:?}");
+    for gpu in each_tuning() {
+        gpu.set_managed_budget(32 * PAGE_BYTES).unwrap();
+        let mut a = counting(&gpu, 64);
+        (0..4).for_each(|_| drop(run(&gpu, &mut a, &[0], 64 * PAGE, "if a[id.x] != id.x { b[0] = 1u; }").unwrap()));
+        // Evicting the oldest would upload all 64 pages every time.
+        assert!(
+            pages_moved(&a)[0] <= 64 + 3 * 48 && a.migrations().evictions > 0 && gpu.managed_bytes() <= 32 * PAGE_BYTES,
+            "{:?}",
+            a.migrations()
+        );
+        if gpu.imports_host_memory() {
+            let everywhere: Vec<u32> = (0..64).map(|page| page * PAGE as u32).collect();
+            let moved = [(); 5].map(|()| {
+                run(&gpu, &mut a, &everywhere, 64, "b[id.x] = a[b[id.x]];")
+                    .map(|found| (found == everywhere, pages_moved(&a)[0]))
+                    .unwrap()
+            });
+            assert!(moved[0].0 && moved.iter().all(|round| *round == moved[0]), "{moved:?}");
+        }
     }
 }
 
@@ -141,7 +148,7 @@ fn prefetch_and_advice_decide_where_pages_are() {
 
 #[test]
 fn what_cannot_run_is_refused_with_the_data_intact_and_a_lost_device_gives_errors() {
-    let gpu = open(false);
+    let gpu = open(Tuning::Discrete, false);
     gpu.set_managed_budget(8 * PAGE_BYTES).unwrap();
     let mut a = counting(&gpu, 32);
     assert_says(

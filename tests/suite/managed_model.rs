@@ -1,6 +1,6 @@
 //! Random sequences of host access, launches, prefetch and advice, on tiny pages and budgets, against a `Vec`.
 
-use gpumem::{Advice, Error, Gpu, Kernel, Location, ManagedBuffer, ManagedOptions};
+use gpumem::{Advice, Error, Gpu, Kernel, Location, ManagedBuffer, ManagedOptions, Tuning};
 
 use crate::support::open;
 
@@ -113,11 +113,17 @@ fn sequence(gpus: &[(Gpu, Kernel)], seed: u64) -> [u32; 2] {
 }
 
 fn sequences(imports: &[bool]) {
-    let gpus: Vec<_> =
-        imports.iter().map(|imports| open(*imports)).map(|gpu| (gpu.clone(), gpu.kernel(KERNELS).unwrap())).collect();
-    let seeds = std::env::var("GPUMEM_SEEDS").map_or(12, |seeds| seeds.parse().unwrap());
-    let [ran, refused] = (0..seeds).map(|seed| sequence(&gpus, seed)).fold([0, 0], |a, b| [a[0] + b[0], a[1] + b[1]]);
-    assert!(ran > refused, "{ran} launches ran, and {refused} were refused");
+    for tuning in Tuning::ALL {
+        let gpus: Vec<_> = imports
+            .iter()
+            .map(|imports| open(tuning, *imports))
+            .map(|gpu| (gpu.clone(), gpu.kernel(KERNELS).unwrap()))
+            .collect();
+        let seeds = std::env::var("GPUMEM_SEEDS").map_or(12, |seeds| seeds.parse().unwrap());
+        let [ran, refused] =
+            (0..seeds).map(|seed| sequence(&gpus, seed)).fold([0, 0], |a, b| [a[0] + b[0], a[1] + b[1]]);
+        assert!(ran > refused, "{ran} launches ran, and {refused} were refused");
+    }
 }
 
 #[test]

@@ -1,9 +1,9 @@
 use std::time::Duration;
 
 use gpumem::wgpu::{AddressMode, FilterMode, TextureFormat};
-use gpumem::{ActivityKind, Error, Gpu, MemoryKind, Route, copy, locate, locate_pointer};
+use gpumem::{ActivityKind, Error, Gpu, MemoryKind, Route, Tuning, copy, locate, locate_pointer};
 
-use crate::support::{COUNT, SAXPY, assert_says, both_routes, gpu, message, open};
+use crate::support::{COUNT, SAXPY, assert_says, both_routes, every_route, gpu, message, open};
 
 #[test]
 fn handles_can_be_shared_between_threads() {
@@ -27,7 +27,7 @@ fn handles_can_be_shared_between_threads() {
 #[test]
 fn large_odd_transfers_arrive_whole() {
     let data: Vec<u8> = (0..40_000_003_u32).map(|i| (i.wrapping_mul(2_654_435_761) >> 24) as u8).collect();
-    for gpu in both_routes() {
+    for gpu in every_route() {
         assert!(gpu.upload(&data).unwrap().to_vec().unwrap() == data);
     }
 }
@@ -75,7 +75,7 @@ fn locate_knows_every_kind_and_its_owner() {
 
 #[test]
 fn pinned_memory_skips_staging_even_as_a_plain_slice() {
-    for gpu in both_routes() {
+    for gpu in every_route() {
         let (mut pinned, mut device) = (gpu.pinned::<u32>(1 << 16).unwrap(), gpu.alloc::<u32>(1 << 16).unwrap());
         let expected = if gpu.imports_host_memory() { Route::Direct } else { Route::Staged };
         assert_eq!(copy(&pinned, &mut device).unwrap(), expected);
@@ -83,7 +83,7 @@ fn pinned_memory_skips_staging_even_as_a_plain_slice() {
         assert_eq!(copy(&device, pinned.host_mut().unwrap()).unwrap(), expected);
         assert_eq!(copy(&vec![0; 1 << 16], &mut device).unwrap(), Route::Staged);
     }
-    assert!(!open(false).imports_host_memory());
+    assert!(!open(Tuning::Discrete, false).imports_host_memory());
 }
 
 #[test]
@@ -102,7 +102,7 @@ fn bad_sizes_are_typed_errors_and_the_gpu_goes_on() {
 
 #[test]
 fn textures_of_every_dimension_copy_to_and_from_every_kind() {
-    let [gpu, other] = both_routes();
+    let [gpu, other] = both_routes(Tuning::Discrete);
     for size in [&[5][..], &[64], &[3, 5], &[256, 3], &[7, 2, 3], &[256, 2, 2]] {
         let bytes: Vec<u8> = (0..size.iter().product::<u32>()).map(|i| (i * 7 + 1) as u8).collect();
         let mut texture = gpu.texture::<u8>(TextureFormat::R8Uint, size).unwrap();
@@ -144,7 +144,7 @@ fn kernels_sample_and_write_textures() {
 #[test]
 fn atomics_work_on_mapped_memory_on_each_gpu_in_turn() {
     let source = "@group(0) @binding(0) var<storage, read_write> n: atomic<u32>; @compute @workgroup_size(64) fn main() { atomicAdd(&n, 1u); }";
-    let gpus = both_routes();
+    let gpus = both_routes(Tuning::Discrete);
     let mut count = gpus[0].mapped::<u32>(1).unwrap();
     for gpu in gpus.iter().cycle().take(4) {
         gpu.kernel(source).unwrap().launch().bind("n", &mut count).groups(10).run().unwrap();
@@ -162,7 +162,7 @@ fn keep_busy(gpu: &Gpu, out: &mut gpumem::MappedBuffer<u32>) -> gpumem::Event {
 
 #[test]
 fn after_a_timeout_host_access_fails_until_the_work_ends() {
-    for gpu in both_routes() {
+    for gpu in every_route() {
         let (mut out, mut idle) = (gpu.mapped::<u32>(8).unwrap(), gpu.pinned::<u32>(8).unwrap());
         let (device, mut landing) = (gpu.upload(&[5_u32; 8]).unwrap(), gpu.pinned::<u32>(8).unwrap());
         let event = keep_busy(&gpu, &mut out);
@@ -181,7 +181,7 @@ fn after_a_timeout_host_access_fails_until_the_work_ends() {
 
 #[test]
 fn a_lost_device_gives_errors_and_leaves_finished_host_data() {
-    for gpu in both_routes() {
+    for gpu in every_route() {
         let (device, mut pinned) = (gpu.upload(&[3_u32; 8]).unwrap(), gpu.pinned::<u32>(8).unwrap());
         copy(&device, &mut pinned).unwrap();
         pinned.host().unwrap();
@@ -200,7 +200,7 @@ fn streaming_handles_a_last_short_chunk_and_a_wider_output() {
         @group(0) @binding(2) var<uniform> first: u32;
         @compute @workgroup_size(64) fn main(@builtin(global_invocation_id) id: vec3u) {
             if id.x < arrayLength(&x) { y[id.x] = vec2(x[id.x] * 3u, first + id.x); } }";
-    for gpu in both_routes() {
+    for gpu in every_route() {
         let (kernel, input, mut output) =
             (gpu.kernel(source).unwrap(), Vec::from_iter(0..100_003_u32), vec![0_u32; 200_006]);
         gpu.stream(&input, &mut output, 9000, |chunk| {
@@ -244,4 +244,14 @@ fn the_timeline_holds_each_copy_and_kernel_once() {
         trace["traceEvents"].as_array().unwrap().iter().filter_map(|e| Some((e["ts"].as_f64()?, e["dur"].as_f64()?)));
     let spans: Vec<_> = spans.collect();
     assert!(spans.len() == 5 && spans.windows(2).all(|pair| pair[0].0 + pair[0].1 <= pair[1].0));
+}
+
+#[test]
+fn only_the_software_tuning_copies_in_place() {
+    for gpu in every_route() {
+        let data = vec![7_u32; 1 << 20];
+        let in_place = gpu.tuning() == Tuning::Software && gpu.imports_host_memory();
+        let route = gpu.alloc(data.len()).unwrap().write(0, &data).unwrap();
+        assert_eq!(route, if in_place { Route::InPlace } else { Route::Staged }, "{:?}", gpu.tuning());
+    }
 }

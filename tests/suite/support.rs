@@ -2,7 +2,7 @@ use std::path::PathBuf;
 use std::process::Output;
 
 use gpumem::profile::Profile;
-use gpumem::{Argument, Gpu, Launch, Options};
+use gpumem::{Argument, Gpu, Launch, Options, Tuning};
 
 pub const SAXPY: &str = include_str!("../../examples/saxpy.wgsl");
 
@@ -17,16 +17,25 @@ pub const COUNT: &str = "
 }";
 
 pub fn gpu() -> Gpu {
-    open(true)
+    Gpu::open().unwrap()
 }
 
-pub fn open(import_host_memory: bool) -> Gpu {
-    Gpu::open_with(&Options { import_host_memory, ..Options::default() }).unwrap()
+pub fn open(tuning: Tuning, import_host_memory: bool) -> Gpu {
+    Gpu::open_with(&Options { tuning: Some(tuning), import_host_memory, ..Options::default() }).unwrap()
+}
+
+pub fn each_tuning() -> impl Iterator<Item = Gpu> {
+    Tuning::ALL.into_iter().map(|tuning| open(tuning, true))
 }
 
 /// With imported host memory where the adapter has it, and without.
-pub fn both_routes() -> [Gpu; 2] {
-    [open(true), open(false)]
+pub fn both_routes(tuning: Tuning) -> [Gpu; 2] {
+    [open(tuning, true), open(tuning, false)]
+}
+
+/// Both routes under each tuning.
+pub fn every_route() -> impl Iterator<Item = Gpu> {
+    Tuning::ALL.into_iter().flat_map(both_routes)
 }
 
 pub fn message<T>(result: Result<T, impl ToString>) -> String {

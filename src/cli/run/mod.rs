@@ -12,7 +12,7 @@ use gpumem::probe::{Estimate, Yardstick};
 use gpumem::report::{Report, Run, chrome_trace};
 use gpumem::{Gpu, Timeline, Timing};
 
-use super::AdapterChoice;
+use super::DeviceChoice;
 use super::data::Input;
 use super::files::{check_outputs, is_dash, save};
 use super::outputs::{Forms, Outputs, with_command};
@@ -43,7 +43,7 @@ struct Common {
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
     #[command(flatten)]
-    adapter: AdapterChoice,
+    device: DeviceChoice,
     #[command(flatten)]
     outputs: Outputs,
 }
@@ -51,7 +51,7 @@ struct Common {
 pub fn run(arguments: &Arguments) -> Result<()> {
     let common = &arguments.common;
     let job = common.job(Forms::Benchmark, &[])?;
-    let gpu = common.adapter.open()?;
+    let gpu = common.device.open()?;
     let (plan, supplies) = Plan::new(&gpu, &job)?;
     let (mut stage, first, timeline) =
         common.execute(&gpu, &plan, supplies, arguments.repeat.is_some(), |stage| run_once(stage, &plan))?;
@@ -70,6 +70,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let kernel = Estimate::of_times(&times, &readings).context("nothing ran")?;
     let run = Run {
         adapter: gpu.info().clone(),
+        tuning: Some(gpu.tuning()),
         kernel_seconds: kernel.value,
         kernel,
         summary: timeline.summary(),

@@ -66,7 +66,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     });
     let (arch, allow, deny) = (arguments.arch.clone(), arguments.allow.clone(), arguments.deny.clone());
     let options = Options { arch, exact: arguments.exact, allow, deny, map: map.transpose()?, ..Options::default() };
-    let gpu = common.adapter.open()?;
+    let gpu = common.device.open()?;
     let (plan, supplies) = Plan::new(&gpu, &job)?;
     let (_, profile, timeline) =
         common.execute(&gpu, &plan, supplies, false, |stage| profile_passes(stage, &plan, &job, options))?;

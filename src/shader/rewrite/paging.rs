@@ -15,9 +15,6 @@ use super::record::unsigned;
 use crate::shader::access::{Index, Step, Typed};
 use crate::shader::{Entry, ShaderError};
 
-/// Up to this many bindings, a software driver loads from each faster than it branches.
-const MOST_SELECTED: usize = 4;
-
 /// How the elements of one variable are found. Sizes count elements, as powers of two.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Scheme {
@@ -52,8 +49,8 @@ struct Paged<'a> {
     table: Option<Global>,
 }
 
-/// `entry` with the variables that `schemes` name.
-pub(crate) fn page(entry: &Entry, schemes: &[Scheme], is_software: bool) -> Result<Entry, ShaderError> {
+/// `entry` with the variables that `schemes` name. Up to `most_selected` bindings, a load reads each and does not branch.
+pub(crate) fn page(entry: &Entry, schemes: &[Scheme], most_selected: usize) -> Result<Entry, ShaderError> {
     let mut module = entry.module.clone();
     let mut paged = HashMap::new();
     for (original, global) in entry.module.global_variables.iter() {
@@ -84,7 +81,7 @@ pub(crate) fn page(entry: &Entry, schemes: &[Scheme], is_software: bool) -> Resu
                 *function = moved[function.index()];
             }
         }
-        let mut pager = Pager { typed, paged: &paged, moved: &moved, is_software, is_refused: false };
+        let mut pager = Pager { typed, paged: &paged, moved: &moved, most_selected, is_refused: false };
         builder.rebuild(&mut pager);
         if pager.is_refused {
             return Err(ShaderError::plain(
@@ -103,7 +100,7 @@ struct Pager<'a> {
     typed: Typed<'a>,
     paged: &'a HashMap<Global, Paged<'a>>,
     moved: &'a [Handle<Function>],
-    is_software: bool,
+    most_selected: usize,
     is_refused: bool,
 }
 
@@ -222,8 +219,7 @@ impl<'a> Pager<'a> {
             arguments.push(std::mem::replace(value, helper.argument(ty, None)));
         }
         let is_plain = matches!(self.typed.pointee(pointer), TypeInner::Scalar(_) | TypeInner::Vector { .. });
-        let selects =
-            self.is_software && is_plain && matches!(deed, Deed::Load(_)) && paged.bindings.len() <= MOST_SELECTED;
+        let selects = is_plain && matches!(deed, Deed::Load(_)) && paged.bindings.len() <= self.most_selected;
         Site { paged, indices, deed, result_type }.write(&mut helper, selects);
         let function = helper.append();
         call(builder, function, arguments, result);
