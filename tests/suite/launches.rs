@@ -211,3 +211,25 @@ fn timing_runs_the_kernel_that_many_times_on_either_clock() {
         assert_eq!(y.to_vec().unwrap(), [37.0; 64]);
     }
 }
+
+#[test]
+fn the_size_of_the_grid_is_right_wherever_its_struct_goes() {
+    let gpu = gpu();
+    let declarations = "@group(0) @binding(0) var<storage, read_write> out: array<u32>;
+        struct Place { @builtin(num_workgroups) groups: vec3u, @builtin(workgroup_id) group: vec3u }
+        fn width(place: Place) -> u32 { return place.groups.x; }";
+    let bodies = [
+        "out[place.group.x] = width(place);",
+        "let same = place; out[same.group.x] = same.groups.x;",
+        "var copy = place; out[copy.group.x] = copy.groups.x;",
+        "for (var i = 0u; i <= place.group.x; i++) { out[place.group.x] = width(place); }",
+    ];
+    // The larger grid is cut into slices.
+    for (body, groups) in bodies.into_iter().flat_map(|body| [(body, 4), (bodies[0], 70_000)]) {
+        let kernel =
+            gpu.kernel(&format!("{declarations} @compute @workgroup_size(1) fn main(place: Place) {{ {body} }}"));
+        let mut out = gpu.alloc::<u32>(groups as usize).unwrap();
+        kernel.unwrap().launch().bind("out", &mut out).groups(groups).run().unwrap();
+        assert!(out.to_vec().unwrap().iter().all(|width| *width == groups), "{body}");
+    }
+}

@@ -85,9 +85,8 @@ pub(super) fn wrap<R>(
     kernel.arguments.iter_mut().for_each(|argument| argument.binding = None);
     let kernel = module.functions.append(kernel, Span::UNDEFINED);
     let mut builder = Builder::new(module, outer);
-    let arguments = (0..builder.function.arguments.len() as u32)
-        .map(|index| builder.value(Expression::FunctionArgument(index)))
-        .collect();
+    let arguments =
+        (0..builder.function.arguments.len() as u32).map(|index| builder.own_copy_of_argument(index)).collect();
     let outcome = build(&mut builder, kernel, arguments);
     builder.replace(None);
     outcome
@@ -155,6 +154,16 @@ impl<'m> Builder<'m> {
     pub(super) fn argument(&mut self, ty: Handle<Type>, binding: Option<Binding>) -> Value {
         self.function.arguments.push(FunctionArgument { name: None, ty, binding });
         self.value(Expression::FunctionArgument(self.function.arguments.len() as u32 - 1))
+    }
+
+    /// An entry point's argument, safe to pass on. naga's HLSL gives `num_workgroups` its value only where it is
+    /// read straight from the argument, and leaves the workgroup's id in a struct that is used whole.
+    fn own_copy_of_argument(&mut self, index: u32) -> Value {
+        let argument = self.value(Expression::FunctionArgument(index));
+        let ty = self.function.arguments[index as usize].ty;
+        let TypeInner::Struct { members, .. } = &self.module.types[ty].inner else { return argument };
+        let components = (0..members.len() as u32).map(|member| self.part(argument, member)).collect();
+        self.value(Expression::Compose { ty, components })
     }
 
     /// An entry point's builtin, wherever it is declared. One that is not is added.

@@ -46,7 +46,7 @@ pub(crate) struct Rewritten {
 /// Applies `passes`. The user's variables keep their slots, and the entry point its name.
 pub(crate) fn rewrite(entry: &Entry, passes: Passes) -> Rewritten {
     let (mut module, mut added) = (entry.module.clone(), [None, None]);
-    if passes != Passes::default() {
+    if passes != Passes::default() || has_grid_size_in_struct(&module) {
         added = wrap(&mut module, |builder, function, mut arguments| {
             let grid = passes.slice_grid.then(|| slice_grid(builder, &mut arguments, entry.workgroup_size));
             let call = Statement::Call { function, arguments, result: None };
@@ -59,6 +59,15 @@ pub(crate) fn rewrite(entry: &Entry, passes: Passes) -> Rewritten {
     }
     let [grid_binding, loop_binding] = added.map(|global| Some(module.global_variables[global?].binding?.binding));
     Rewritten { module, grid_binding, loop_binding }
+}
+
+/// Such a kernel is right on DX12 only behind [`wrap`], which passes it a copy of the struct.
+fn has_grid_size_in_struct(module: &Module) -> bool {
+    let grid_size = Some(Binding::BuiltIn(BuiltIn::NumWorkGroups));
+    module.entry_points[0].function.arguments.iter().any(|argument| match &module.types[argument.ty].inner {
+        TypeInner::Struct { members, .. } => members.iter().any(|member| member.binding == grid_size),
+        _ => false,
+    })
 }
 
 /// What a slice adds to, or puts in place of, the builtins of its own dispatch.
