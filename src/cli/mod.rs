@@ -7,6 +7,7 @@ mod kernel;
 mod levels;
 mod occupancy;
 mod outputs;
+mod privacy;
 mod probe;
 mod query;
 mod report;

@@ -1,12 +1,12 @@
 //! Where a command's result goes, and in which forms.
 
-use std::path::{MAIN_SEPARATOR, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use gpumem::report::{Report, Saved};
-use serde_json::Value;
 
 use super::files::{check_outputs, is_dash, print, save};
+use super::privacy::without_home;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Output (\"-\" is stdout, in place of the text)")]
@@ -89,31 +89,4 @@ impl Outputs {
 pub fn with_command(report: Report) -> Saved {
     let arguments = std::env::args_os().skip(1).map(|argument| argument.to_string_lossy().into_owned());
     Saved { command: ["gpumem".into()].into_iter().chain(arguments).collect(), ..report.into() }
-}
-
-/// Results get shared, and a home folder names its user. So paths are made relative, or to start with `~`.
-/// `None` if there is nothing to change.
-fn without_home(saved: &Saved) -> Option<Saved> {
-    fn scrub(value: &mut Value, folders: &[(String, String)]) -> bool {
-        match value {
-            Value::String(text) => {
-                let found = folders.iter().filter(|(folder, _)| text.contains(folder)).count() > 0;
-                *text = folders.iter().fold(std::mem::take(text), |text, (folder, short)| text.replace(folder, short));
-                found
-            }
-            Value::Array(items) => items.iter_mut().fold(false, |found, item| scrub(item, folders) | found),
-            Value::Object(fields) => fields.values_mut().fold(false, |found, field| scrub(field, folders) | found),
-            _ => false,
-        }
-    }
-    let name =
-        |folder: PathBuf| folder.parent().map(|_| folder.to_string_lossy().trim_end_matches(MAIN_SEPARATOR).to_owned());
-    let (here, home) = (std::env::current_dir().ok().and_then(name), std::env::home_dir().and_then(name));
-    let folders = Vec::from_iter(
-        here.map(|here| (format!("{here}{MAIN_SEPARATOR}"), String::new()))
-            .into_iter()
-            .chain(home.map(|home| (home, "~".into()))),
-    );
-    let mut value = serde_json::to_value(saved).ok()?;
-    scrub(&mut value, &folders).then(|| serde_json::from_value(value).ok())?
 }
