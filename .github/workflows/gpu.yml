@@ -24,6 +24,14 @@ jobs:
       - name: Install lavapipe
         if: runner.os == 'Linux'
         run: sudo apt-get update && sudo apt-get install -y mesa-vulkan-drivers
+      # Without DXC, DX12 has no subgroups, f16 or 64-bit integers.
+      - name: Install DXC
+        if: runner.os == 'Windows'
+        run: |
+          curl -fsSL -o dxc.zip https://github.com/microsoft/DirectXShaderCompiler/releases/download/v1.8.2502/dxc_2025_02_20.zip
+          echo "70b1913a1bfce4a3e1a5311d16246f4ecdf3a3e613abec8aa529e57668426f85  dxc.zip" | sha256sum --check
+          7z x dxc.zip "-o$RUNNER_TEMP/dxc"
+          echo "$RUNNER_TEMP/dxc/bin/x64" >> "$GITHUB_PATH"
       - name: Test
         run: cargo test --locked
       - name: Check a kernel for races, bounds and bank conflicts

@@ -21,6 +21,7 @@ fn told(result: &Value, what: &str) -> u64 {
 }
 
 #[test]
+#[ignore = "needs a Mesa whose RADV has RADV_FORCE_FAMILY, such as Debian 12's"]
 fn the_register_probe_takes_a_register_a_value_and_then_spills() {
     let take = |live: u64| compiled(include_str!("../../shaders/register.wgsl"), &format!("--set LIVE={live}"));
     let mut occupancies = Vec::new();
@@ -42,6 +43,7 @@ fn the_register_probe_takes_a_register_a_value_and_then_spills() {
 }
 
 #[test]
+#[ignore = "needs a Mesa whose RADV has RADV_FORCE_FAMILY, such as Debian 12's"]
 fn the_local_probe_uses_scratch_memory_for_large_arrays_with_variable_indices() {
     let in_scratch = |(words, index): (u32, u32)| {
         let wgsl = include_str!("../../shaders/local.wgsl").replace("array<u32, 128>", &format!("array<u32, {words}>"));
@@ -51,6 +53,7 @@ fn the_local_probe_uses_scratch_memory_for_large_arrays_with_variable_indices() 
 }
 
 #[test]
+#[ignore = "needs a Mesa whose RADV has RADV_FORCE_FAMILY, such as Debian 12's"]
 fn the_shared_probes_keep_their_shared_memory() {
     let probes = [
         (include_str!("../../shaders/shared_rate.wgsl"), "", (512 + 7 * 32) * 16),
