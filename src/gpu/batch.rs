@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use bytemuck::{Pod, Zeroable};
 use wgpu::BufferUsages;
 
-use super::{Error, Gpu, Result};
+use super::{Builtin, Error, Gpu, Result};
 
 /// The largest write that joins a batch.
 pub(crate) const MAX_BATCHED_BYTES: usize = 16 << 10;
@@ -23,7 +23,6 @@ const WINDOW_WORDS: u64 = 1 << 24;
 pub(super) struct Batch {
     targets: HashMap<wgpu::Buffer, Writes>,
     bytes: usize,
-    scatter: Option<wgpu::ComputePipeline>,
 }
 
 /// Writes to one buffer, in order: their offsets and lengths, and their bytes end to end.
@@ -95,8 +94,7 @@ impl Batch {
             let encoder = encoder.get_or_insert_with(|| gpu.device().create_command_encoder(&Default::default()));
             let tiny = count >= SCATTER_MIN_WRITES && writes.data.len() <= count * SCATTER_MEAN_BYTES;
             if !aligned || (tiny && target.usage().contains(BufferUsages::STORAGE)) {
-                let pipeline = self.scatter.get_or_insert_with(|| scatter_pipeline(gpu.device()));
-                scatter(gpu, encoder, pipeline, &target, &writes)?;
+                scatter(gpu, encoder, &target, &writes)?;
                 continue;
             }
             let staged = gpu.create_buffer_with(&writes.data, BufferUsages::COPY_SRC)?;
@@ -151,42 +149,17 @@ impl Writes {
     }
 }
 
-fn scatter_pipeline(device: &wgpu::Device) -> wgpu::ComputePipeline {
-    device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
-        label: Some("gpumem scatter"),
-        layout: None,
-        module: &device.create_shader_module(wgpu::include_wgsl!("../../shaders/scatter.wgsl")),
-        entry_point: None,
-        compilation_options: Default::default(),
-        cache: None,
-    })
-}
-
-fn scatter(
-    gpu: &Gpu,
-    encoder: &mut wgpu::CommandEncoder,
-    pipeline: &wgpu::ComputePipeline,
-    target: &wgpu::Buffer,
-    writes: &Writes,
-) -> Result<()> {
+fn scatter(gpu: &Gpu, encoder: &mut wgpu::CommandEncoder, target: &wgpu::Buffer, writes: &Writes) -> Result<()> {
+    let pipeline = gpu.builtin(Builtin::Scatter)?;
     let mut pass = encoder.begin_compute_pass(&Default::default());
-    pass.set_pipeline(pipeline);
     for window in writes.patches().chunk_by(|a, b| a.0 == b.0) {
         let patches: Vec<Patch> = window.iter().map(|(_, patch)| *patch).collect();
         let source = gpu.create_buffer_with(bytemuck::cast_slice(&patches), BufferUsages::STORAGE)?;
         let offset = u64::from(window[0].0) * WINDOW_WORDS * 4;
         let size = wgpu::BufferSize::new((target.size() - offset).min(WINDOW_WORDS * 4));
         let words = wgpu::BindingResource::Buffer(wgpu::BufferBinding { buffer: target, offset, size });
-        let group = gpu.device().create_bind_group(&wgpu::BindGroupDescriptor {
-            label: None,
-            layout: &pipeline.get_bind_group_layout(0),
-            entries: &[
-                wgpu::BindGroupEntry { binding: 0, resource: source.as_entire_binding() },
-                wgpu::BindGroupEntry { binding: 1, resource: words },
-            ],
-        });
-        pass.set_bind_group(0, &group, &[]);
-        pass.dispatch_workgroups(patches.len().div_ceil(64) as u32, 1, 1);
+        let groups = patches.len().div_ceil(64) as u32;
+        gpu.dispatch_builtin(&mut pass, pipeline, [source.as_entire_binding(), words], groups);
     }
     Ok(())
 }

@@ -7,9 +7,9 @@ use naga::proc::{BoundsCheckPolicies, BoundsCheckPolicy};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Error, Result, native};
+use super::{Error, Gpu, Result, native};
 use crate::hardware::Vendor;
-use crate::shader::Entry;
+use crate::shader::{Entry, on_deep_stack};
 
 /// A driver's answer, in its own words.
 pub(crate) struct Executable {
@@ -43,7 +43,29 @@ pub struct KernelResources {
 /// Has a Vulkan driver compile `entry` as [`Gpu::kernel`](super::Gpu::kernel) would, without running it.
 /// `device` is part of a device's name; by default the first that can tell is used.
 pub fn kernel_resources(entry: &Entry, device: Option<&str>) -> Result<KernelResources> {
-    let refuse = |error: &dyn std::error::Error| Error::Unsupported(format!("the kernel has no SPIR-V form: {error}"));
+    resources_of_each(&[entry], device).map(|mut each| each.remove(0))
+}
+
+/// [`kernel_resources`] for several kernels, on one device: opening it may take longer than compiling them.
+pub(crate) fn resources_of_each(entries: &[&Entry], device: Option<&str>) -> Result<Vec<KernelResources>> {
+    on_deep_stack(|| {
+        let modules = entries.iter().map(|entry| Ok((*entry, spirv_of(entry)?))).collect::<Result<Vec<_>>>()?;
+        let wanted = |name: &str| device.is_none_or(|part| name.to_lowercase().contains(&part.to_lowercase()));
+        let executables = native::compile(&modules, &wanted).ok_or_else(|| {
+            Error::Unsupported("no driver here tells register counts (VK_KHR_pipeline_executable_properties)".into())
+        })?;
+        Ok(executables.into_iter().map(resources_of).collect())
+    })
+}
+
+impl Gpu {
+    /// Whether [`kernel_resources`] can tell what this GPU runs.
+    pub(crate) fn tells_kernel_resources(&self) -> bool {
+        native::tells_statistics(self.device())
+    }
+}
+
+fn spirv_of(entry: &Entry) -> Result<Vec<u32>> {
     let restrict = BoundsCheckPolicy::Restrict;
     let options = spv::Options {
         lang_version: (1, 3),
@@ -52,15 +74,15 @@ pub fn kernel_resources(entry: &Entry, device: Option<&str>) -> Result<KernelRes
         bounds_check_policies: BoundsCheckPolicies { index: restrict, image_load: restrict, ..Default::default() },
         ..Default::default()
     };
-    let spirv = spv::write_vec(&entry.module, &entry.info, &options, None).map_err(|error| refuse(&error))?;
-    let wanted = |name: &str| device.is_none_or(|part| name.to_lowercase().contains(&part.to_lowercase()));
-    let executable = native::compile(entry, &spirv, &wanted).ok_or_else(|| {
-        Error::Unsupported("no driver here tells register counts (VK_KHR_pipeline_executable_properties)".into())
-    })?;
+    spv::write_vec(&entry.module, &entry.info, &options, None)
+        .map_err(|error| Error::Unsupported(format!("the kernel has no SPIR-V form: {error}")))
+}
+
+fn resources_of(executable: Executable) -> KernelResources {
     let Executable { device, pci_vendor, lanes, statistics } = executable;
     // Mesa's names for AMD, then NVIDIA's, AMD's own, and Mesa's for Intel.
     let told = |names: &[&str]| names.iter().find_map(|name| u32::try_from(*statistics.get(*name)?).ok());
-    Ok(KernelResources {
+    KernelResources {
         vendor: Vendor::identify(pci_vendor, &device),
         device,
         lanes,
@@ -79,5 +101,5 @@ pub fn kernel_resources(entry: &Entry, device: Option<&str>) -> Result<KernelRes
             "Workgroup Memory Size",
         ]),
         statistics,
-    })
+    }
 }

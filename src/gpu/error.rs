@@ -61,6 +61,9 @@ pub enum Error {
     #[error("cannot bind `{name}`: {problem}")]
     Binding { name: String, problem: String },
 
+    #[error("`{kernel}` is valid WGSL, but {compiler} refuses it: {cause}. {remedy}")]
+    Compile { kernel: String, compiler: &'static str, cause: String, remedy: String },
+
     #[error("cannot launch: {0}")]
     Launch(String),
 

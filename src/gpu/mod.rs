@@ -3,6 +3,7 @@
 mod adapter;
 mod affinity;
 mod batch;
+mod builtin;
 mod checks;
 mod clock;
 mod compiler;
@@ -21,6 +22,7 @@ use std::time::Duration;
 
 pub use adapter::{AdapterInfo, AdapterKind, adapters};
 pub(crate) use batch::MAX_BATCHED_BYTES;
+pub(crate) use builtin::Builtin;
 pub(crate) use checks::Judge;
 pub use clock::{Clock, Timing};
 pub use compiler::{KernelResources, kernel_resources};
@@ -73,6 +75,7 @@ struct Shared {
     limits: wgpu::Limits,
     importer: Option<native::Importer>,
     stream: stream::Stream,
+    builtins: builtin::Builtins,
     checks: checks::Checks,
     staging: staging::Pool,
     stopwatch: clock::Stopwatch,
@@ -179,6 +182,7 @@ impl Gpu {
             core_queue,
             importer,
             stream: stream::Stream::default(),
+            builtins: builtin::Builtins::default(),
             checks: checks::Checks::default(),
             staging: staging::Pool::default(),
             recorder: timeline::Recorder::default(),
@@ -218,7 +222,7 @@ impl Gpu {
 
     /// Size of the device's own memory, where the backend tells.
     pub fn memory_bytes(&self) -> Option<u64> {
-        native::device_local_bytes(self.device())
+        native::capacity(self.device()).total_bytes
     }
 
     /// Makes every later wait fail with [`Error::Timeout`] after `timeout`. `None`, the default, waits for ever.
@@ -228,7 +232,7 @@ impl Gpu {
 
     /// What the driver says that this process may still allocate, where it tells.
     pub(crate) fn free_memory_bytes(&self) -> Option<u64> {
-        native::free_bytes(self.device())
+        native::capacity(self.device()).free_bytes
     }
 
     /// `None` until it is set or first needed.

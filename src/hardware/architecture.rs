@@ -86,26 +86,42 @@ const FAMILIES: &[(&str, &str)] = &[
     ("cdna3", "gfx942"),
 ];
 
-/// Parts of adapters' names that settle the architecture. Mesa gives the chip's code name.
+/// Words of adapters' names that settle the architecture. The first match counts. A last word that ends in `*` may
+/// go on, as `30*` does in `3080`. Mesa adds the chip's code name.
 const PRODUCTS: &[(&str, &[&str])] = &[
-    ("sm_61", &["geforce gtx 10"]),
-    ("sm_70", &["v100"]),
-    ("sm_75", &["geforce rtx 20", "geforce gtx 16", "tesla t4", "quadro rtx"]),
-    ("sm_86", &["geforce rtx 30", "nvidia rtx a"]),
-    ("sm_80", &["nvidia a100"]),
-    ("sm_89", &["geforce rtx 40", "nvidia l4", "ada generation"]),
-    ("sm_90", &["h100", "h200"]),
-    ("sm_100", &["b200"]),
-    ("sm_120", &["geforce rtx 50"]),
-    ("gfx1010", &["navi10", "rx 5700"]),
-    ("gfx1030", &["navi21", "navi22", "navi23", "rx 6900", "rx 6800", "rx 6700", "rx 6600"]),
-    ("gfx1100", &["navi31", "navi32", "gfx1100", "rx 7900", "rx 7800", "rx 7700 xt"]),
-    ("gfx1102", &["navi33", "gfx1102", "rx 7600"]),
-    ("gfx1201", &["gfx120", "rx 9070", "rx 9060"]),
-    ("gfx942", &["mi300"]),
+    ("sm_61", &["gtx 10*", "titan xp", "tesla p4", "tesla p40", "quadro p*"]),
+    ("sm_60", &["p100"]),
+    ("sm_70", &["v100*", "gv100", "titan v"]),
+    ("sm_89", &["ada generation", "geforce rtx 40*", "l4", "l40*", "l20"]),
+    ("sm_86", &["geforce rtx 2050", "geforce rtx 30*", "nvidia rtx a*", "nvidia a2"]),
+    ("sm_86", &["nvidia a10", "nvidia a10g", "nvidia a16", "nvidia a40"]),
+    ("sm_75", &["geforce rtx 20*", "gtx 16*", "tesla t4", "quadro rtx", "titan rtx"]),
+    ("sm_80", &["nvidia a100", "nvidia a800", "nvidia a30"]),
+    ("sm_90", &["h100", "h200", "gh200", "h800", "h20"]),
+    ("sm_100", &["b200", "gb200"]),
+    ("sm_120", &["geforce rtx 50*", "nvidia rtx pro"]),
+    ("gfx1010", &["navi10", "rx 5700", "rx 5600"]),
+    ("gfx1030", &["navi21", "navi22", "navi23", "navi24", "rx 69*", "rx 68*", "rx 67*", "rx 66*", "rx 65*", "rx 6400"]),
+    ("gfx1030", &["vangogh", "rembrandt", "radeon 680m", "radeon 660m"]),
+    ("gfx1102", &["navi33", "rx 76*", "rx 7700s"]),
+    ("gfx1100", &["navi31", "navi32", "rx 79*", "rx 78*", "rx 7700", "pro w7900", "pro w7800"]),
+    ("gfx1103", &["phoenix*", "radeon 780m", "radeon 760m", "radeon 740m"]),
+    ("gfx1201", &["navi48", "navi44", "rx 9070", "rx 9060"]),
+    ("gfx90a", &["mi210", "mi250*"]),
+    ("gfx942", &["mi300*", "mi325*"]),
     ("intel", &["intel"]),
     ("apple", &["apple"]),
 ];
+
+/// Whether `words` hold those of a product in [`PRODUCTS`], side by side.
+fn names_product(words: &[&str], product: &str) -> bool {
+    let wanted: Vec<&str> = product.split(' ').collect();
+    let fits = |(word, wanted): (&&str, &&str)| match wanted.strip_suffix('*') {
+        Some(start) => word.starts_with(start),
+        None => word == wanted,
+    };
+    words.windows(wanted.len()).any(|run| run.iter().zip(&wanted).all(fits))
+}
 
 /// A name that is no known architecture.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -150,7 +166,23 @@ impl Architecture {
     /// The architecture of the adapter called `name`, where that settles it.
     pub fn of_adapter(name: &str) -> Option<Self> {
         let name = name.to_lowercase();
-        PRODUCTS.iter().find(|(_, parts)| parts.iter().any(|part| name.contains(part)))?.0.parse().ok()
+        let words: Vec<&str> =
+            name.split(|c: char| !c.is_alphanumeric()).filter(|word| !["", "tm"].contains(word)).collect();
+        let by_code_name = words.iter().find_map(|word| Self::amd(word));
+        let by_product =
+            PRODUCTS.iter().find(|(_, products)| products.iter().any(|product| names_product(&words, product)));
+        by_code_name.or_else(|| by_product?.0.parse().ok())
+    }
+
+    /// A recent architecture of `vendor`, to stand in for one that is not known.
+    pub(crate) fn typical_of(vendor: Vendor) -> Self {
+        let family = match vendor {
+            Vendor::Amd => "amd",
+            Vendor::Intel => "intel",
+            Vendor::Apple => "apple",
+            _ => "nvidia",
+        };
+        family.parse().expect("each is in the tables")
     }
 
     /// The same chip with warps of `lanes`, where it has a choice: RDNA also runs waves of 64.
@@ -243,7 +275,34 @@ mod tests {
     #[test]
     fn an_adapter_is_known_only_by_a_telling_name() {
         let of = |name| Architecture::of_adapter(name).map(|arch| arch.name).unwrap_or_default();
-        let names = ["NVIDIA GeForce RTX 4090", "Quadro RTX 4000", "NVIDIA RTX A1000", "NVIDIA A100-SXM4", "llvmpipe"];
-        assert_eq!(names.map(of), ["sm_89", "sm_75", "sm_86", "sm_80", ""]);
+        for (name, expected) in [
+            ("NVIDIA GeForce RTX 4090", "sm_89"),
+            ("NVIDIA GeForce RTX 2050", "sm_86"),
+            ("NVIDIA GeForce RTX 2060 SUPER", "sm_75"),
+            ("Quadro RTX 4000", "sm_75"),
+            ("NVIDIA RTX 4000 Ada Generation", "sm_89"),
+            ("NVIDIA RTX A1000", "sm_86"),
+            ("NVIDIA A10", "sm_86"),
+            ("NVIDIA A40/PCIe/SSE2", "sm_86"),
+            ("NVIDIA A100-SXM4", "sm_80"),
+            ("NVIDIA L40S", "sm_89"),
+            ("NVIDIA GH200 480GB", "sm_90"),
+            ("AMD Radeon 780M Graphics", "gfx1103"),
+            ("AMD Radeon(TM) 780M", "gfx1103"),
+            ("AMD Radeon Graphics (RADV GFX1103_R1)", "gfx1103"),
+            ("AMD Radeon RX 7700S", "gfx1102"),
+            ("AMD Radeon RX 6900 XT (RADV NAVI21)", "gfx1030"),
+            ("AMD Radeon RX 580 Series", ""),
+            ("Intel(R) Arc(TM) A770 Graphics", "intel"),
+            ("llvmpipe", ""),
+        ] {
+            assert_eq!(of(name), expected, "{name}");
+        }
+    }
+
+    #[test]
+    fn an_unknown_chip_is_stood_in_for_by_its_makers_own() {
+        let vendors = [Vendor::Amd, Vendor::Intel, Vendor::Nvidia, Vendor::Other];
+        assert_eq!(vendors.map(|vendor| Architecture::typical_of(vendor).name), ["gfx1100", "intel", "sm_90", "sm_90"]);
     }
 }

@@ -7,6 +7,7 @@ mod derive;
 mod dispatch;
 mod fit;
 mod grid;
+mod hlsl_errors;
 mod kernel;
 mod pipeline;
 mod quirks;

@@ -10,10 +10,10 @@ use wgpu::BufferUsages;
 
 use super::cache::BindGroups;
 use super::kernel::{Compiled, Kernel};
-use super::quirks;
+use super::{hlsl_errors, quirks};
 use crate::gpu::{Error, Gpu, Judge, Result};
-use crate::shader::rewrite::{LOOP_STATUS_CLEAR, Passes, rewrite};
-use crate::shader::{Entry, Resource, Space, Variable};
+use crate::shader::rewrite::{LOOP_STATUS_CLEAR, Passes, Rewritten, rewrite};
+use crate::shader::{Entry, Resource, Space, Variable, on_deep_stack};
 
 /// For a variable that was given a value: the buffer that holds it, and its present bytes.
 pub(super) type HeldValue = Option<(wgpu::Buffer, Vec<u8>)>;
@@ -93,37 +93,45 @@ impl Variant {
 
     fn build(&self, Compiled { gpu, checked, .. }: &Compiled, slice_grid: bool) -> Result<Pipeline> {
         let watch_loops = *checked && self.entry.has_loops() && quirks::cuts_loops(gpu)?;
-        let rewritten = rewrite(&self.entry, Passes { slice_grid, watch_loops });
-        let label = Some(self.entry.name.as_str());
-        let source = wgpu::ShaderSource::Naga(Cow::Owned(rewritten.module));
-        let checks = wgpu::ShaderRuntimeChecks::all(*checked);
-        let raw = gpu.guarded(|| {
-            // SAFETY: checks are off only for `kernel_unchecked`, whose caller vouches for the kernel.
-            let module = unsafe {
-                gpu.device().create_shader_module_trusted(wgpu::ShaderModuleDescriptor { label, source }, checks)
-            };
-            gpu.device().create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
-                label,
-                layout: None,
-                module: &module,
-                entry_point: label,
-                compilation_options: wgpu::PipelineCompilationOptions {
-                    constants: &[],
-                    zero_initialize_workgroup_memory: *checked,
-                },
-                cache: None,
-            })
+        let (raw, grid_binding, loop_binding) = on_deep_stack(|| {
+            let Rewritten { module, grid_binding, loop_binding } =
+                rewrite(&self.entry, Passes { slice_grid, watch_loops });
+            Ok::<_, Error>((compile(gpu, &self.entry.name, module, *checked)?, grid_binding, loop_binding))
         })?;
-        let loop_watch =
-            rewritten.loop_binding.map(|binding| Ok::<_, Error>((binding, loop_judge(gpu, &self.entry.name)?)));
+        let loop_watch = loop_binding.map(|binding| Ok::<_, Error>((binding, loop_judge(gpu, &self.entry.name)?)));
         Ok(Pipeline {
             raw,
             bind_groups: Arc::default(),
-            grid_binding: rewritten.grid_binding,
+            grid_binding,
             loop_watch: loop_watch.transpose()?,
             primed: AtomicBool::new(false),
         })
     }
+}
+
+fn compile(gpu: &Gpu, entry_name: &str, module: naga::Module, checked: bool) -> Result<wgpu::ComputePipeline> {
+    let label = Some(entry_name);
+    let descriptor = wgpu::ShaderModuleDescriptor { label, source: wgpu::ShaderSource::Naga(Cow::Owned(module)) };
+    let checks = wgpu::ShaderRuntimeChecks::all(checked);
+    let pipeline = gpu.guarded(|| {
+        // SAFETY: checks are off only for `kernel_unchecked`, whose caller vouches for the kernel.
+        let module = unsafe { gpu.device().create_shader_module_trusted(descriptor, checks) };
+        gpu.device().create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+            label,
+            layout: None,
+            module: &module,
+            entry_point: label,
+            compilation_options: wgpu::PipelineCompilationOptions {
+                constants: &[],
+                zero_initialize_workgroup_memory: checked,
+            },
+            cache: None,
+        })
+    });
+    pipeline.map_err(|error| match error {
+        Error::Wgpu(dump) => hlsl_errors::explain(entry_name, &dump).unwrap_or(Error::Wgpu(dump)),
+        other => other,
+    })
 }
 
 fn loop_judge(gpu: &Gpu, kernel: &str) -> Result<Arc<Judge>> {

@@ -13,7 +13,7 @@ use crate::hardware::{Bytes, MIB};
 use crate::launch::{Launch, Pager, Thing, volume};
 use crate::memory::{DeviceBuffer, Region};
 use crate::shader::rewrite::paging::{Scheme, page};
-use crate::shader::{Resource, Space, Variable};
+use crate::shader::{Resource, Space, Variable, on_deep_stack};
 
 /// The largest block that faults grow into, as in CUDA.
 const PREFETCH_BLOCK_BYTES: u64 = 2 * MIB;
@@ -254,7 +254,9 @@ fn launch_on<'a>(world: &mut World, survey: &Survey<'a>, bound: &[Bindings]) -> 
         return Ok(launch);
     }
     let most_selected = launch.gpu().tuning().most_selected_bindings();
-    let kernel = launch.cached_kernel_of(format!("{schemes:?}"), |entry| Ok(page(entry, &schemes, most_selected)?))?;
+    let kernel = launch.cached_kernel_of(format!("{schemes:?}"), |entry| {
+        Ok(on_deep_stack(|| page(entry, &schemes, most_selected))?)
+    })?;
     Ok(launch.of(&kernel))
 }
 

@@ -32,25 +32,22 @@ use std::time::Duration;
 
 pub use result::{Counts, Finding, KernelSummary, Position, Profile, RequestShape, Rule, Severity, Site, SourceLine};
 
-use crate::gpu::{Error, Result, kernel_resources};
+use crate::gpu::{AdapterInfo, Error, Gpu, KernelResources, Result, kernel_resources};
 use crate::hardware::{Architecture, Banks, Block, Bytes, Occupancy};
 use crate::launch::{Launch, Thing, volume};
 use crate::probe::Map;
 use crate::shader::rewrite::trace::trace;
 use crate::shader::sites::Legend;
 pub use crate::shader::sites::{MemorySpace, Op};
-use crate::shader::{Entry, Variable};
+use crate::shader::{Entry, Variable, on_deep_stack};
 use races::Watch;
 use subject::{Extent, Subject, counted};
 use tracer::{GROUP_LIMIT_BYTES, Traced, Tracer};
 
-/// The model where the adapter's own architecture is not known.
-const DEFAULT_ARCH: &str = "sm_90";
-
 /// How to profile.
 #[derive(Clone, Debug)]
 pub struct Options {
-    /// Whose rules to count by. By default the adapter's own where that is known, and otherwise `sm_90`.
+    /// Whose rules to count by. By default the adapter's own, or else a recent one of its maker's, or else `sm_90`.
     pub arch: Option<Architecture>,
     /// Trace every workgroup however long it takes, and make whatever is [`Rule::Incomplete`] an error.
     pub exact: bool,
@@ -74,9 +71,13 @@ impl Default for Options {
 }
 
 impl Options {
-    fn architecture(&self, adapter_name: &str) -> Architecture {
-        let own = self.arch.clone().or_else(|| Architecture::of_adapter(adapter_name));
-        let mut arch = own.unwrap_or_else(|| DEFAULT_ARCH.parse().expect("it is in the table"));
+    /// `compiled_lanes` is the warp size that the adapter's driver chose for the kernel, where it tells.
+    fn architecture(&self, adapter: &AdapterInfo, compiled_lanes: Option<u32>) -> Architecture {
+        let mut arch = self.arch.clone().unwrap_or_else(|| {
+            let own =
+                Architecture::of_adapter(&adapter.name).unwrap_or_else(|| Architecture::typical_of(adapter.vendor));
+            own.with_lanes(compiled_lanes.unwrap_or(0))
+        });
         let measured =
             self.map.as_ref().filter(|map| map.adapter.vendor == arch.vendor).and_then(|map| map.value("shared.banks"));
         let measured = measured.map(|count| count as u32).filter(|count| count.is_power_of_two() && *count <= 64);
@@ -116,13 +117,14 @@ impl Launch<'_> {
                 gpu.info().name
             )));
         }
-        let arch = options.architecture(&gpu.info().name);
+        let compiled = compiled_for_adapter(gpu, &entry, options);
+        let arch = options.architecture(gpu.info(), compiled.as_ref().map(|compiled| compiled.lanes));
         // First, as a kernel that is wrong may hang, and then the user's buffers are untouched.
         let (legend, traced, mut gaps) = match gpu
             .unrecorded(|| trace_grid(&launch, &entry, &arch, volume(groups), options))
         {
             Ok(traced) => traced,
-            Err(error @ (Error::Shader(_) | Error::Wgpu(_))) => {
+            Err(error @ (Error::Shader(_) | Error::Compile { .. } | Error::Wgpu(_))) => {
                 let nothing =
                     Traced { evidence: analysis::Evidence { lanes: arch.lanes, ..Default::default() }, too_long: 0 };
                 (Legend::default(), nothing, vec![format!("the kernel cannot be traced: {error}")])
@@ -138,7 +140,7 @@ impl Launch<'_> {
             .collect::<Result<_>>()?;
         let subject =
             Subject { source: self.source(), entry: &entry, legend: &legend, arch: &arch, options, groups, bound };
-        let (evidence, occupancy) = (&traced.evidence, occupancy(self, &entry, &arch));
+        let (evidence, occupancy) = (&traced.evidence, occupancy(gpu.info(), &entry, &arch, compiled.as_ref()));
         gaps.extend(what_was_missed(&subject, &traced));
         let incomplete = |position, message| Finding::new(Rule::Incomplete, Severity::Note, position, message);
         let mut findings =
@@ -194,7 +196,7 @@ fn trace_grid(
     groups: u64,
     options: &Options,
 ) -> Result<(Legend, Traced, Vec<String>)> {
-    let (traced_entry, legend) = trace(entry)?;
+    let (traced_entry, legend) = on_deep_stack(|| trace(entry))?;
     let (traced_kernel, watch) = (launch.kernel_of(traced_entry)?, Watch::of(&legend));
     let traced =
         Tracer { launch, entry, traced_kernel, legend: &legend, arch, watch: &watch, groups, options }.run()?;
@@ -208,16 +210,32 @@ fn extent(launch: &Launch<'_>, variable: &Variable) -> Result<Extent> {
     Ok(Extent { bytes: thing.bytes(), texels })
 }
 
+/// What the adapter's driver makes of the kernel, unless another maker's rules are asked for.
+fn compiled_for_adapter(gpu: &Gpu, entry: &Entry, options: &Options) -> Option<KernelResources> {
+    let adapter = gpu.info();
+    let is_relevant = options.arch.as_ref().is_none_or(|arch| arch.vendor == adapter.vendor);
+    (is_relevant && gpu.tells_kernel_resources()).then(|| kernel_resources(entry, Some(&adapter.name)).ok())?
+}
+
 /// With the driver's register count where the model is this very adapter.
-fn occupancy(launch: &Launch<'_>, entry: &Entry, arch: &Architecture) -> Option<Occupancy> {
-    let name = &launch.gpu().info().name;
-    let is_own =
-        Architecture::of_adapter(name).is_some_and(|own| own.name == arch.name) && arch.shared_per_sm_bytes().is_some();
-    let compiled = is_own.then(|| kernel_resources(entry, Some(name)).ok()).flatten();
-    let (registers, shared_bytes) =
-        (compiled.as_ref().and_then(|compiled| compiled.registers), entry.workgroup_bytes as u32);
-    let arch = arch.clone().with_lanes(compiled.map_or(0, |compiled| compiled.lanes));
-    arch.occupancy(Block { threads: entry.invocations(), registers, shared_bytes, carveout_bytes: None })
+fn occupancy(
+    adapter: &AdapterInfo,
+    entry: &Entry,
+    arch: &Architecture,
+    compiled: Option<&KernelResources>,
+) -> Option<Occupancy> {
+    let is_own = |compiled: &&KernelResources| {
+        let own = Architecture::of_adapter(&adapter.name);
+        own.is_some_and(|own| own.name == arch.name || own.with_lanes(compiled.lanes).name == arch.name)
+    };
+    let compiled = compiled.filter(is_own);
+    let block = Block {
+        threads: entry.invocations(),
+        registers: compiled.and_then(|compiled| compiled.registers),
+        shared_bytes: entry.workgroup_bytes as u32,
+        carveout_bytes: None,
+    };
+    arch.clone().with_lanes(compiled.map_or(0, |compiled| compiled.lanes)).occupancy(block)
 }
 
 fn what_was_missed(subject: &Subject<'_>, Traced { evidence, too_long }: &Traced) -> Vec<String> {
@@ -262,4 +280,29 @@ fn sites(subject: &Subject<'_>, tallies: &[traffic::Tally]) -> Vec<Site> {
         })
     };
     ran.filter_map(site).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::gpu::AdapterKind;
+    use crate::hardware::Vendor;
+
+    #[test]
+    fn the_default_rules_are_the_adapters_at_the_width_that_its_driver_compiles() {
+        let chosen = |name: &str, lanes, arch: Option<&str>| {
+            let adapter = AdapterInfo {
+                name: name.into(),
+                vendor: Vendor::identify(0, name),
+                kind: AdapterKind::Discrete,
+                backend: "vulkan".into(),
+                driver: String::new(),
+            };
+            let options = Options { arch: arch.map(|arch| arch.parse().unwrap()), ..Options::default() };
+            options.architecture(&adapter, lanes).name
+        };
+        assert_eq!(chosen("AMD Radeon RX 6800 (RADV NAVI21)", Some(64), None), "gfx1030-wave64");
+        assert_eq!(chosen("AMD Radeon RX 6800 (RADV NAVI21)", Some(64), Some("rdna2")), "gfx1030");
+        assert_eq!(chosen("AMD Radeon 8060S", None, None), "gfx1100");
+    }
 }

@@ -6,7 +6,7 @@ use naga::{AddressSpace, Binding, BuiltIn, Expression, Function, Handle, ScalarK
 
 use super::access::Typed;
 use super::flow::{root, walk};
-use super::{Layout, Shader, ShaderError, Shape, choices, with_causes};
+use super::{Layout, Shader, ShaderError, Shape, choices, on_deep_stack, stack, with_causes};
 
 /// A compute entry point, ready to become a pipeline.
 #[derive(Clone, Debug)]
@@ -22,6 +22,7 @@ pub struct Entry {
     /// Holds this entry point alone.
     pub(crate) module: naga::Module,
     pub(crate) info: ModuleInfo,
+    pub(super) nests_deeply: bool,
 }
 
 /// A module-scope variable that the host supplies.
@@ -74,6 +75,10 @@ pub enum Space {
 impl Shader {
     /// The entry point `name`, or the only one, with `overrides` applied.
     pub fn entry(&self, name: Option<&str>, overrides: &[(String, f64)]) -> Result<Entry, ShaderError> {
+        on_deep_stack(|| self.entry_here(name, overrides))
+    }
+
+    fn entry_here(&self, name: Option<&str>, overrides: &[(String, f64)]) -> Result<Entry, ShaderError> {
         let name = self.entry_name(name)?;
         let constants = overrides.iter().map(|(name, value)| Ok((self.override_key(name, *value)?, *value)));
         let constants = constants.collect::<Result<_, ShaderError>>()?;
@@ -190,7 +195,8 @@ impl Entry {
             }
         }
         let (name, workgroup_size) = (module.entry_points[0].name.clone(), module.entry_points[0].workgroup_size);
-        Ok(Self { name, workgroup_size, workgroup_bytes, variables, module, info })
+        let nests_deeply = stack::nests_deeply(&module);
+        Ok(Self { name, workgroup_size, workgroup_bytes, variables, module, info, nests_deeply })
     }
 
     /// What a pass has made of this entry point.

@@ -14,8 +14,6 @@ const MAX_BLOCK_DEPTH: u32 = 256;
 const MAX_CALL_DEPTH: u32 = 64;
 /// Drivers write every call out.
 const MAX_INLINED_STATEMENTS: u64 = 4_000_000;
-/// Enough for naga at those depths, in a debug build too. Only what is used of it is ever touched.
-pub(super) const PARSER_STACK_BYTES: usize = 256 << 20;
 
 pub(super) fn check_size(source: &Source) -> Result<(), ShaderError> {
     if source.text().len() > MAX_BYTES {

@@ -6,6 +6,7 @@
 pub(crate) mod access;
 mod condition;
 mod entry;
+mod features;
 mod flow;
 mod interval;
 mod known;
@@ -16,12 +17,15 @@ pub(crate) mod reach;
 pub(crate) mod rewrite;
 pub(crate) mod sites;
 mod source;
+mod stack;
 
 pub use entry::{Entry, Resource, Space, Variable};
+pub(crate) use features::HOW_TO_GET_DXC;
 pub use layout::{Layout, Member, Scalar, Shape};
 pub use preprocess::Preprocessor;
 pub(crate) use source::Excerpt;
 pub use source::{Location, ShaderError, Source};
+pub(crate) use stack::on_deep_stack;
 
 use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
 
@@ -37,13 +41,7 @@ impl Shader {
     /// Parses and validates `source` for a device with `capabilities`.
     pub fn parse(source: Source, capabilities: Capabilities) -> Result<Self, ShaderError> {
         limits::check_text(&source)?;
-        std::thread::scope(|scope| {
-            let parser = std::thread::Builder::new().stack_size(limits::PARSER_STACK_BYTES);
-            let parser = parser.spawn_scoped(scope, || Self::parse_here(source, capabilities));
-            let parsed =
-                parser.map_err(|error| ShaderError::plain(format!("cannot start the parser: {error}")))?.join();
-            parsed.unwrap_or_else(|_| Err(ShaderError::plain("naga failed on this shader".into())))
-        })
+        on_deep_stack(|| Self::parse_here(source, capabilities))
     }
 
     fn parse_here(source: Source, capabilities: Capabilities) -> Result<Self, ShaderError> {
@@ -57,7 +55,8 @@ impl Shader {
             let mut labels: Vec<_> = error.spans().map(|(s, l)| (*s, l.as_str())).collect();
             labels.reverse();
             labels.truncate(1);
-            source.error_at(with_causes(error.as_inner()), labels)
+            let message = features::explain_missing(&module, capabilities);
+            source.error_at(message.unwrap_or_else(|| with_causes(error.as_inner())), labels)
         })?;
         limits::check_calls(&source, &module)?;
         Ok(Self { source, module, info })

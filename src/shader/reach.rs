@@ -9,11 +9,11 @@ use naga::{
     Type, TypeInner, UnaryOperator,
 };
 
-use super::Entry;
 use super::access::{Index, Step, Typed, parts};
 use super::interval::Interval;
 use super::known::{self, Known};
 use super::rewrite::Value;
+use super::{Entry, ShaderError, on_deep_stack};
 
 /// Statements and expressions that one analysis may run.
 const FUEL: u32 = 200_000;
@@ -83,7 +83,13 @@ pub(crate) fn reach<'a>(
         _ => builtin(&argument.binding),
     });
     let mut analysis = Analysis { functions: &functions, facts, found: HashMap::new(), fuel: FUEL };
-    analysis.call(main, arguments.collect());
+    let arguments = arguments.collect();
+    // This runs for each slice of a launch, so the usual kernel must not pay for a thread.
+    if entry.nests_deeply {
+        on_deep_stack(|| Ok::<_, ShaderError>(analysis.call(main, arguments))).ok()?;
+    } else {
+        analysis.call(main, arguments);
+    }
     (analysis.fuel > 0).then_some(analysis.found)
 }
 

@@ -171,3 +171,35 @@ fn mutated_results_are_refused_or_drawn() {
     }
     assert!(drawn > 300, "{drawn}");
 }
+
+#[test]
+fn a_shader_at_the_limits_needs_little_of_its_callers_stack() {
+    let sum = format!("a[id.x] = lane{};", " + id.x".repeat(2000));
+    let nested = format!("{} a[id.x] = lane + 2000u * id.x; {}", "if id.x < 64u {".repeat(60), "}".repeat(60));
+    let gpu = gpu();
+    let run = || {
+        for body in [sum, nested] {
+            let kernel = gpu.kernel(&with_body(&body)).unwrap();
+            // Two bindings, so that the kernel is analysed and rewritten.
+            let options = gpumem::ManagedOptions { binding_bytes: 64 << 10, ..Default::default() };
+            let mut a = gpu.managed_with::<u32>(32 << 10, options).unwrap();
+            kernel.launch().bind("a", &mut a).groups(1).profile().unwrap();
+            kernel.launch().bind("a", &mut a).groups(512).run().unwrap();
+            assert_eq!(a.host(..3).unwrap(), [0, 2001, 4002]);
+        }
+    };
+    // A quarter of what Windows gives a program.
+    std::thread::scope(|scope| {
+        drop(std::thread::Builder::new().stack_size(256 << 10).spawn_scoped(scope, run).unwrap())
+    });
+}
+
+#[test]
+fn a_feature_that_the_adapter_lacks_is_named() {
+    use naga::valid::Capabilities;
+    let refusal = |wgsl: String| message(Shader::parse(wgsl.as_str().into(), Capabilities::default()));
+    let half = format!("enable f16; {}", with_body("a[0] = u32(f16(lane));"));
+    assert_says(&refusal(half), &["the shader is valid, but this adapter lacks `f16`"]);
+    let both = with_body("a[0] = u32(u64(subgroupAdd(lane)));");
+    assert_says(&refusal(both), &["lacks 64-bit integers and subgroups"]);
+}

@@ -23,7 +23,7 @@ use crate::cli::{CheckFailed, tell};
   gpumem profile transpose.wgsl --groups 32,32 --bind n=1024 --bind a=rand:1Mi --bind out=zeros:1Mi
   gpumem profile scan.wgsl --threads 64Ki --fill rand --exact --deny bank-conflict --allow uncoalesced:table")]
 pub struct Arguments {
-    /// Whose rules to count by, such as sm_86, rdna3, cdna3, intel or apple; by default the adapter's, or sm_90
+    /// Whose rules to count by, such as sm_86, rdna3, cdna3, intel or apple; by default the adapter's or its maker's, or sm_90
     #[arg(long)]
     arch: Option<Architecture>,
     /// Trace every workgroup, and fail if anything goes unchecked

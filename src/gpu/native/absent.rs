@@ -25,22 +25,17 @@ pub(crate) fn open_importing(
     None
 }
 
-pub(crate) fn device_local_bytes(_: &wgpu::Device) -> Option<u64> {
-    None
-}
-
 pub(crate) fn facts(_: &wgpu::Adapter) -> Option<crate::gpu::query::NativeFacts> {
     None
 }
 
 pub(crate) fn compile(
-    _: &crate::shader::Entry,
-    _: &[u32],
+    _: &[(&crate::shader::Entry, Vec<u32>)],
     _: &dyn Fn(&str) -> bool,
-) -> Option<crate::gpu::compiler::Executable> {
+) -> Option<Vec<crate::gpu::compiler::Executable>> {
     None
 }
 
-pub(crate) fn free_bytes(_: &wgpu::Device) -> Option<u64> {
-    None
+pub(crate) fn tells_statistics(_: &wgpu::Device) -> bool {
+    false
 }

@@ -2,6 +2,7 @@
 //!
 //! wgpu never captures them, so this builds a pipeline on an instance and a device of its own.
 
+use std::collections::BTreeMap;
 use std::ffi::CString;
 
 use ash::khr::pipeline_executable_properties as extension;
@@ -10,8 +11,19 @@ use ash::vk;
 use crate::gpu::compiler::Executable;
 use crate::shader::{Entry, Resource, Space};
 
-/// Compiles `spirv` on the first device that has the extension and that `wanted` accepts by name.
-pub(crate) fn compile(entry: &Entry, spirv: &[u32], wanted: &dyn Fn(&str) -> bool) -> Option<Executable> {
+/// Whether `device` is on Vulkan, with a driver that has the extension.
+pub(crate) fn tells_statistics(device: &wgpu::Device) -> bool {
+    // SAFETY: nothing below destroys the adapter's handles.
+    let hal =
+        device.as_core().and_then(|device| unsafe { device.adapter().clone().as_hal::<wgpu::hal::api::Vulkan>() });
+    hal.is_some_and(|hal| super::vulkan::has_extension(&hal, extension::NAME))
+}
+
+/// An entry point, and its SPIR-V.
+type Module<'a> = (&'a Entry, Vec<u32>);
+
+/// Compiles each module on the first device that has the extension and that `wanted` accepts by name.
+pub(crate) fn compile(modules: &[Module<'_>], wanted: &dyn Fn(&str) -> bool) -> Option<Vec<Executable>> {
     // SAFETY: loading the system's Vulkan loader is what wgpu does too.
     let loader = unsafe { ash::Entry::load() }.ok()?;
     let application = vk::ApplicationInfo::default().api_version(vk::API_VERSION_1_2);
@@ -23,21 +35,20 @@ pub(crate) fn compile(entry: &Entry, spirv: &[u32], wanted: &dyn Fn(&str) -> boo
         devices.sort_by_key(|device| {
             instance.get_physical_device_properties(*device).device_type != vk::PhysicalDeviceType::DISCRETE_GPU
         });
-        let executable = devices.into_iter().find_map(|device| on_device(&instance, device, entry, spirv, wanted));
+        let executables = devices.into_iter().find_map(|device| on_device(&instance, device, modules, wanted));
         instance.destroy_instance(None);
-        executable
+        executables
     }
 }
 
 /// # Safety
-/// `physical` must belong to `instance`, and `spirv` be `entry` with its bindings as they are declared.
+/// `physical` must belong to `instance`, and each SPIR-V be its entry point with the bindings as they are declared.
 unsafe fn on_device(
     instance: &ash::Instance,
     physical: vk::PhysicalDevice,
-    entry: &Entry,
-    spirv: &[u32],
+    modules: &[Module<'_>],
     wanted: &dyn Fn(&str) -> bool,
-) -> Option<Executable> {
+) -> Option<Vec<Executable>> {
     // SAFETY: each struct is chained only where its version or extension is present, and only features
     // that the device reported are enabled.
     unsafe {
@@ -57,40 +68,60 @@ unsafe fn on_device(
         let (queues, names) =
             ([vk::DeviceQueueCreateInfo::default().queue_priorities(&[1.0])], [extension::NAME.as_ptr()]);
         let create = vk::DeviceCreateInfo::default().queue_create_infos(&queues).enabled_extension_names(&names);
-        let mut objects = Objects::new(instance.create_device(physical, &create.push_next(&mut features), None).ok()?);
-        objects.build(entry, spirv)?;
-
-        let queries = extension::Device::new(instance, &objects.device);
-        let pipeline = vk::PipelineInfoKHR::default().pipeline(objects.pipeline);
-        let lanes = queries.get_pipeline_executable_properties(&pipeline).ok()?.first()?.subgroup_size;
-        let first = vk::PipelineExecutableInfoKHR::default().pipeline(objects.pipeline);
-        let statistic = |statistic: &vk::PipelineExecutableStatisticKHR<'_>| {
-            let value = match statistic.format {
-                vk::PipelineExecutableStatisticFormatKHR::UINT64 => statistic.value.u64,
-                vk::PipelineExecutableStatisticFormatKHR::INT64 => statistic.value.i64.try_into().ok()?,
-                _ => return None,
-            };
-            Some((statistic.name_as_c_str().ok()?.to_string_lossy().into_owned(), value))
+        let device = instance.create_device(physical, &create.push_next(&mut features), None).ok()?;
+        let queries = extension::Device::new(instance, &device);
+        let compile = |(entry, spirv): &Module<'_>| {
+            let mut objects = Objects::new(&device);
+            objects.build(entry, spirv)?;
+            let (lanes, statistics) = objects.statistics(&queries)?;
+            Some(Executable { device: name.clone(), pci_vendor: properties.vendor_id, lanes, statistics })
         };
-        let statistics =
-            queries.get_pipeline_executable_statistics(&first).ok()?.iter().filter_map(statistic).collect();
-        Some(Executable { device: name, pci_vendor: properties.vendor_id, lanes, statistics })
+        let executables = modules.iter().map(compile).collect();
+        device.destroy_device(None);
+        executables
     }
 }
 
-/// A device and one pipeline, which never runs.
-struct Objects {
-    device: ash::Device,
+/// One pipeline, which never runs.
+struct Objects<'a> {
+    device: &'a ash::Device,
     sets: Vec<vk::DescriptorSetLayout>,
     layout: vk::PipelineLayout,
     module: vk::ShaderModule,
     pipeline: vk::Pipeline,
 }
 
-impl Objects {
-    fn new(device: ash::Device) -> Self {
-        let (sets, layout, module, pipeline) = Default::default();
-        Self { device, sets, layout, module, pipeline }
+impl<'a> Objects<'a> {
+    fn new(device: &'a ash::Device) -> Self {
+        Self {
+            device,
+            sets: Vec::new(),
+            layout: vk::PipelineLayout::null(),
+            module: vk::ShaderModule::null(),
+            pipeline: vk::Pipeline::null(),
+        }
+    }
+
+    /// The warp size, and the driver's counts by name.
+    ///
+    /// # Safety
+    /// The pipeline must be built, and `queries` be its device's.
+    unsafe fn statistics(&self, queries: &extension::Device) -> Option<(u32, BTreeMap<String, u64>)> {
+        let pipeline = vk::PipelineInfoKHR::default().pipeline(self.pipeline);
+        let first = vk::PipelineExecutableInfoKHR::default().pipeline(self.pipeline);
+        // SAFETY: the pipeline captured its statistics, and each value is read as its format says.
+        unsafe {
+            let lanes = queries.get_pipeline_executable_properties(&pipeline).ok()?.first()?.subgroup_size;
+            let named = |statistic: &vk::PipelineExecutableStatisticKHR<'_>| {
+                let value = match statistic.format {
+                    vk::PipelineExecutableStatisticFormatKHR::UINT64 => statistic.value.u64,
+                    vk::PipelineExecutableStatisticFormatKHR::INT64 => statistic.value.i64.try_into().ok()?,
+                    _ => return None,
+                };
+                Some((statistic.name_as_c_str().ok()?.to_string_lossy().into_owned(), value))
+            };
+            Some((lanes, queries.get_pipeline_executable_statistics(&first).ok()?.iter().filter_map(named).collect()))
+        }
     }
 
     /// # Safety
@@ -138,7 +169,7 @@ impl Objects {
     }
 }
 
-impl Drop for Objects {
+impl Drop for Objects<'_> {
     fn drop(&mut self) {
         // SAFETY: all are this device's and unused, and destroying a null handle does nothing.
         unsafe {
@@ -146,7 +177,6 @@ impl Drop for Objects {
             self.device.destroy_shader_module(self.module, None);
             self.device.destroy_pipeline_layout(self.layout, None);
             self.sets.iter().for_each(|set| self.device.destroy_descriptor_set_layout(*set, None));
-            self.device.destroy_device(None);
         }
     }
 }

@@ -1,4 +1,7 @@
-//! What wgpu does not offer and Vulkan does.
+//! What wgpu does not offer, and the APIs below it do.
+
+mod capacity;
+pub(super) use capacity::capacity;
 
 #[cfg(not(target_vendor = "apple"))]
 mod compiler;
@@ -8,12 +11,12 @@ mod facts;
 mod vulkan;
 #[cfg(not(target_vendor = "apple"))]
 pub(super) use {
-    compiler::compile,
+    compiler::{compile, tells_statistics},
     facts::facts,
-    vulkan::{Importer, device_local_bytes, free_bytes, open_importing},
+    vulkan::{Importer, open_importing},
 };
 
 #[cfg(target_vendor = "apple")]
 mod absent;
 #[cfg(target_vendor = "apple")]
-pub(super) use absent::{Importer, compile, device_local_bytes, facts, free_bytes, open_importing};
+pub(super) use absent::{Importer, compile, facts, open_importing, tells_statistics};

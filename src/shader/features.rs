@@ -1,0 +1,50 @@
+//! Naming what a valid shader needs and an adapter lacks. naga's own errors name neither.
+
+use naga::Module;
+use naga::valid::{Capabilities, ValidationFlags, Validator};
+
+/// What WGSL's users call them. Others go by naga's name.
+const NAMES: &[(Capabilities, &str)] = &[
+    (Capabilities::SHADER_FLOAT16, "`f16`"),
+    (Capabilities::FLOAT64, "`f64`"),
+    (Capabilities::SHADER_INT16, "16-bit integers"),
+    (Capabilities::SHADER_INT64, "64-bit integers"),
+    (Capabilities::SUBGROUP, "subgroups"),
+    (Capabilities::SUBGROUP_BARRIER, "`subgroupBarrier`"),
+    (Capabilities::IMMEDIATES, "`var<immediate>`"),
+    (Capabilities::SHADER_FLOAT32_ATOMIC, "`atomic<f32>`"),
+    (Capabilities::TEXTURE_ATOMIC, "texture atomics"),
+];
+
+/// These need shader model 6, which DX12's built-in compiler FXC lacks.
+const NEED_DXC: Capabilities = Capabilities::SHADER_FLOAT16
+    .union(Capabilities::SHADER_INT16)
+    .union(Capabilities::SHADER_INT64)
+    .union(Capabilities::SUBGROUP);
+
+pub(crate) const HOW_TO_GET_DXC: &str = "put DXC's dxcompiler.dll beside the program or on the PATH";
+
+/// A message, if `module` fails only for want of something that `available` lacks.
+pub(super) fn explain_missing(module: &Module, available: Capabilities) -> Option<String> {
+    let is_valid = |capabilities| Validator::new(ValidationFlags::all(), capabilities).validate(module).is_ok();
+    if !is_valid(Capabilities::all()) {
+        return None;
+    }
+    let mut enough = Capabilities::all();
+    for capability in available.complement().iter() {
+        if is_valid(enough - capability) {
+            enough -= capability;
+        }
+    }
+    let missing = enough - available;
+    let name = |(naga_name, capability): (&str, Capabilities)| {
+        let known = NAMES.iter().find(|(known, _)| *known == capability);
+        known.map_or_else(|| naga_name.to_lowercase().replace('_', " "), |(_, name)| (*name).to_owned())
+    };
+    let names: Vec<String> = missing.iter_names().map(name).collect();
+    let mut message = format!("the shader is valid, but this adapter lacks {}", names.join(" and "));
+    if cfg!(windows) && missing.intersects(NEED_DXC) {
+        message += &format!(". On DX12, {HOW_TO_GET_DXC}");
+    }
+    Some(message)
+}
