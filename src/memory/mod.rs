@@ -13,6 +13,7 @@ mod identity;
 mod locate;
 mod mapped;
 mod pinned;
+mod rows;
 mod slice;
 mod texture;
 mod transfer;

@@ -7,6 +7,7 @@ use bytemuck::Pod;
 use wgpu::{TextureDimension, TextureFormat, TextureUsages};
 
 use super::copy::{Goal, OnDevice, Origin, between};
+use super::rows::Way;
 use super::{DeviceMemory, Identity, Memory, MemoryKind, Region, Route, Slice};
 use crate::gpu::{ActivityKind, Error, Gpu, Result};
 
@@ -165,52 +166,26 @@ impl Image {
 
     pub(super) fn copy_to(&self, target: Goal<'_>) -> Result<Route> {
         if let Some(linear) = target.on_device().filter(|linear| self.can_reach(linear)) {
-            return self.exchange(&linear, false);
+            return self.exchange(&linear, Way::OutOfTexture);
         }
         let scratch = self.scratch()?;
-        scratch.on_device().map(|linear| self.exchange(&linear, false)).transpose()?;
+        scratch.on_device().map(|linear| self.exchange(&linear, Way::OutOfTexture)).transpose()?;
         between(Origin::Region(scratch), target)
     }
 
     pub(super) fn copy_from(&self, source: Origin<'_>) -> Result<Route> {
         if let Some(linear) = source.on_device().filter(|linear| self.can_reach(linear)) {
-            return self.exchange(&linear, true);
+            return self.exchange(&linear, Way::IntoTexture);
         }
         let scratch = self.scratch()?;
         let route = between(source, Goal::Region(scratch.clone()))?;
-        scratch.on_device().map(|linear| self.exchange(&linear, true)).transpose()?;
+        scratch.on_device().map(|linear| self.exchange(&linear, Way::IntoTexture)).transpose()?;
         Ok(route)
     }
 
-    /// Copies between the texture and unpadded rows: in one command if wgpu takes their pitch, else row by row.
-    fn exchange(&self, linear: &OnDevice, into_texture: bool) -> Result<Route> {
-        let [width, height, depth] = self.size();
-        let row_bytes = width * self.texel_bytes;
-        let whole = row_bytes.is_multiple_of(wgpu::COPY_BYTES_PER_ROW_ALIGNMENT);
-        let (pieces, extent) = match whole {
-            true => (1, self.texture.size()),
-            false => (height * depth, wgpu::Extent3d { width, height: 1, depth_or_array_layers: 1 }),
-        };
-        let encode = |encoder: &mut wgpu::CommandEncoder| {
-            for row in 0..pieces {
-                let origin = wgpu::Origin3d { x: 0, y: row % height, z: row / height };
-                let texels = wgpu::TexelCopyTextureInfo { origin, ..self.texture.as_image_copy() };
-                let layout = wgpu::TexelCopyBufferLayout {
-                    offset: linear.1 + u64::from(row) * u64::from(row_bytes),
-                    bytes_per_row: whole.then_some(row_bytes),
-                    rows_per_image: whole.then_some(height),
-                };
-                let rows = wgpu::TexelCopyBufferInfo { buffer: &linear.0.buffer, layout };
-                if into_texture {
-                    encoder.copy_buffer_to_texture(rows, texels, extent);
-                } else {
-                    encoder.copy_texture_to_buffer(texels, rows, extent);
-                }
-            }
-        };
-        linear
-            .0
-            .used_at(self.gpu.span(ActivityKind::DeviceToDevice, "texture", self.bytes(), || self.gpu.submit(encode))?);
+    fn exchange(&self, linear: &OnDevice, way: Way) -> Result<Route> {
+        let copy = || self.copy_rows(linear.linear(), way);
+        linear.0.used_at(self.gpu.span(ActivityKind::DeviceToDevice, "texture", self.bytes(), copy)?);
         Ok(Route::OnDevice)
     }
 }

@@ -103,8 +103,10 @@ fn bad_sizes_are_typed_errors_and_the_gpu_goes_on() {
 #[test]
 fn textures_of_every_dimension_copy_to_and_from_every_kind() {
     let [gpu, other] = both_routes(Tuning::Discrete);
-    for size in [&[5][..], &[64], &[3, 5], &[256, 3], &[7, 2, 3], &[256, 2, 2]] {
-        let bytes: Vec<u8> = (0..size.iter().product::<u32>()).map(|i| (i * 7 + 1) as u8).collect();
+    for size in [&[5][..], &[64], &[3, 5], &[256, 3], &[7, 2, 3], &[12, 3], &[256, 2, 2], &[3, 301, 250], &[4100, 4099]]
+    {
+        let bytes: Vec<u8> =
+            (0..size.iter().product::<u32>()).map(|i| (i.wrapping_mul(2_654_435_761) >> 24) as u8).collect();
         let mut texture = gpu.texture::<u8>(TextureFormat::R8Uint, size).unwrap();
         let mut twin = other.texture::<u8>(TextureFormat::R8Uint, size).unwrap();
         let (mut pinned, mut device) =
@@ -113,8 +115,8 @@ fn textures_of_every_dimension_copy_to_and_from_every_kind() {
         copy(&texture, &mut twin).unwrap();
         copy(&twin, &mut pinned).unwrap();
         device.write(4, &texture).unwrap();
-        assert_eq!((pinned.host().unwrap(), &twin.to_vec().unwrap()), (&bytes[..], &bytes), "{size:?}");
-        assert_eq!(device.to_vec().unwrap(), [&[0; 4], &bytes[..], &[0; 4]].concat(), "{size:?}");
+        assert!(pinned.host().unwrap() == bytes && twin.to_vec().unwrap() == bytes, "{size:?}");
+        assert!(device.to_vec().unwrap() == [&[0; 4], &bytes[..], &[0; 4]].concat(), "{size:?}");
     }
     assert_says(&message(gpu.texture::<u16>(TextureFormat::Rgba8Unorm, &[4, 4])), &["u16", "Rgba8Unorm"]);
 }
