@@ -64,6 +64,41 @@ struct Queries {
     readable: wgpu::Buffer,
 }
 
+/// Two 64-bit timestamps.
+const PASS_BYTES: u64 = 16;
+
+impl Queries {
+    fn new(gpu: &Gpu, passes: u32) -> Result<Self> {
+        let descriptor =
+            wgpu::QuerySetDescriptor { label: Some("gpumem"), ty: wgpu::QueryType::Timestamp, count: 2 * passes };
+        let bytes = u64::from(passes) * PASS_BYTES;
+        Ok(Self {
+            set: gpu.guarded(|| gpu.device().create_query_set(&descriptor))?,
+            resolved: gpu.create_buffer(bytes, BufferUsages::QUERY_RESOLVE | BufferUsages::COPY_SRC)?,
+            readable: gpu.create_buffer(bytes, BufferUsages::MAP_READ | BufferUsages::COPY_DST)?,
+        })
+    }
+
+    fn writes(&self, pass: u32) -> wgpu::ComputePassTimestampWrites<'_> {
+        wgpu::ComputePassTimestampWrites {
+            query_set: &self.set,
+            beginning_of_pass_write_index: Some(2 * pass),
+            end_of_pass_write_index: Some(2 * pass + 1),
+        }
+    }
+
+    /// The ticks at which each of the first `passes` began and ended. They must have finished.
+    fn read(&self, gpu: &Gpu, passes: u32) -> Result<Vec<[u64; 2]>> {
+        let bytes = u64::from(passes) * PASS_BYTES;
+        // In a submission of its own, as Metal and some Vulkan drivers resolve too early.
+        gpu.wait_quietly(gpu.submit(|encoder| {
+            encoder.resolve_query_set(&self.set, 0..2 * passes, &self.resolved, 0);
+            encoder.copy_buffer_to_buffer(&self.resolved, 0, &self.readable, 0, bytes);
+        })?)?;
+        gpu.read_mapped(&self.readable, bytes, bytemuck::pod_collect_to_vec)
+    }
+}
+
 impl Stopwatch {
     pub(super) fn new(device: &wgpu::Device) -> Self {
         let strikes = if device.features().contains(wgpu::Features::TIMESTAMP_QUERY) { 0 } else { STRIKES };
@@ -95,12 +130,101 @@ impl Referee {
         self.strikes += u32::from(!(fresh && begin == end));
         Timing { seconds: wall_seconds, clock: Clock::Wall }
     }
+
+    /// The times of passes that ran one after another within `wall_seconds`. They have no wall times of their own to
+    /// fall back on. Together they cost one strike at most, since a counter that wraps spoils all that follow.
+    fn judge_queued(&mut self, passes: &[[u64; 2]], tick_seconds: f64, wall_seconds: f64) -> Vec<Option<Timing>> {
+        let (earlier_end, earlier_strikes) = (self.last_end_ticks, self.strikes);
+        let mut timings = Vec::new();
+        for &[begin, end] in passes {
+            // A driver may stamp a pass's start while the one before still runs.
+            let is_early = begin != 0 && (begin..end).contains(&self.last_end_ticks);
+            let begin = if is_early { self.last_end_ticks } else { begin };
+            let timing = self.judge([begin, end], tick_seconds, wall_seconds);
+            let is_below_a_tick = begin == end && begin == self.last_end_ticks;
+            let timing = if is_below_a_tick { Timing { seconds: 0.0, clock: Clock::Gpu } } else { timing };
+            timings.push(Some(timing).filter(|timing| timing.clock == Clock::Gpu && end > earlier_end));
+        }
+        self.strikes = if timings.contains(&None) { earlier_strikes + 1 } else { 0 };
+        timings
+    }
+}
+
+/// Keeps passes that share no buffer from overlapping, as Metal would let them: a word of each one's output is
+/// copied here before and after it.
+#[derive(Clone)]
+pub(crate) struct OrderToken(wgpu::Buffer);
+
+impl OrderToken {
+    pub(crate) fn new(gpu: &Gpu) -> Result<Self> {
+        gpu.create_buffer(wgpu::COPY_BUFFER_ALIGNMENT, BufferUsages::COPY_DST).map(Self)
+    }
+
+    pub(crate) fn take_word_of(&self, encoder: &mut wgpu::CommandEncoder, output: &wgpu::Buffer) {
+        encoder.copy_buffer_to_buffer(output, 0, &self.0, 0, wgpu::COPY_BUFFER_ALIGNMENT);
+    }
+}
+
+/// Timestamps for passes that are queued back to back, and read together once all have run.
+pub(crate) struct PassTimer {
+    gpu: Gpu,
+    queries: Queries,
+    passes: u32,
+    /// When the first was queued, and where the last is in the stream.
+    started: Instant,
+    last: Ticket,
+}
+
+impl PassTimer {
+    const CAPACITY: u32 = 256;
+
+    /// `None` where kernels are timed by the wall clock.
+    pub(crate) fn new(gpu: &Gpu) -> Result<Option<Self>> {
+        if gpu.clock() == Clock::Wall {
+            return Ok(None);
+        }
+        let queries = Queries::new(gpu, Self::CAPACITY)?;
+        Ok(Some(Self { gpu: gpu.clone(), queries, passes: 0, started: Instant::now(), last: Ticket::default() }))
+    }
+
+    pub(crate) fn is_full(&self) -> bool {
+        self.passes == Self::CAPACITY
+    }
+
+    /// Has `submit` queue one pass with the given timestamp writes.
+    pub(crate) fn queue(
+        &mut self,
+        submit: impl FnOnce(wgpu::ComputePassTimestampWrites<'_>) -> Result<Ticket>,
+    ) -> Result<Ticket> {
+        if self.passes == 0 {
+            self.started = Instant::now();
+        }
+        self.last = submit(self.queries.writes(self.passes))?;
+        self.passes += 1;
+        Ok(self.last)
+    }
+
+    /// Waits for the passes, and gives the time of each whose timestamps can be true.
+    pub(crate) fn read(&mut self) -> Result<Vec<Option<Timing>>> {
+        let passes = std::mem::take(&mut self.passes);
+        if passes == 0 {
+            return Ok(Vec::new());
+        }
+        self.gpu.wait(self.last)?;
+        let wall_seconds = self.started.elapsed().as_secs_f64();
+        let ticks = self.queries.read(&self.gpu, passes)?;
+        Ok(self.gpu.0.stopwatch.0.lock().referee.judge_queued(&ticks, self.gpu.tick_seconds(), wall_seconds))
+    }
 }
 
 impl Gpu {
     /// The clock that kernels are timed on now.
     pub fn clock(&self) -> Clock {
         if self.0.stopwatch.0.lock().referee.strikes < STRIKES { Clock::Gpu } else { Clock::Wall }
+    }
+
+    pub(crate) fn tick_seconds(&self) -> f64 {
+        f64::from(self.queue().get_timestamp_period()) * 1e-9
     }
 
     /// Times kernels by the wall clock from now on.
@@ -115,40 +239,21 @@ impl Gpu {
     ) -> Result<(Timing, Ticket)> {
         let state = &mut *self.0.stopwatch.0.lock();
         if state.referee.strikes < STRIKES && state.queries.is_none() {
-            let descriptor =
-                wgpu::QuerySetDescriptor { label: Some("gpumem"), ty: wgpu::QueryType::Timestamp, count: 2 };
-            let resolved = self.create_buffer(16, BufferUsages::QUERY_RESOLVE | BufferUsages::COPY_SRC)?;
-            let readable = self.create_buffer(16, BufferUsages::MAP_READ | BufferUsages::COPY_DST)?;
-            state.queries = Some(Queries {
-                set: self.guarded(|| self.device().create_query_set(&descriptor))?,
-                resolved,
-                readable,
-            });
+            state.queries = Some(Queries::new(self, 1)?);
         }
         let queries = state.queries.as_ref().filter(|_| state.referee.strikes < STRIKES);
-        let writes = queries.map(|queries| wgpu::ComputePassTimestampWrites {
-            query_set: &queries.set,
-            beginning_of_pass_write_index: Some(0),
-            end_of_pass_write_index: Some(1),
-        });
+        let writes = queries.map(|queries| queries.writes(0));
         // Vulkan stamps the start without waiting for earlier work.
         self.drain()?;
         let start = Instant::now();
         let ticket = submit(writes)?;
         self.wait_quietly(ticket)?;
         let wall_seconds = start.elapsed().as_secs_f64();
-        let Some(Queries { set, resolved, readable }) = queries else {
+        let Some(queries) = queries else {
             return Ok((Timing { seconds: wall_seconds, clock: Clock::Wall }, ticket));
         };
-
-        // In a submission of its own, as Metal and some Vulkan drivers resolve too early.
-        self.wait_quietly(self.submit(|encoder| {
-            encoder.resolve_query_set(set, 0..2, resolved, 0);
-            encoder.copy_buffer_to_buffer(resolved, 0, readable, 0, 16);
-        })?)?;
-        let ticks = self.read_mapped(readable, 16, bytemuck::pod_read_unaligned)?;
-        let tick_seconds = f64::from(self.queue().get_timestamp_period()) * 1e-9;
-        Ok((state.referee.judge(ticks, tick_seconds, wall_seconds), ticket))
+        let ticks = queries.read(self, 1)?[0];
+        Ok((state.referee.judge(ticks, self.tick_seconds(), wall_seconds), ticket))
     }
 }
 
@@ -172,6 +277,19 @@ mod tests {
         for bad in [[0, 0], [0, 900], [900, 800], [900, 900], [100, 600], [700, 9000]] {
             assert_eq!(clocks(&[[100, 600], bad, [1000, 1100]]), [Clock::Gpu, Clock::Wall, Clock::Gpu], "{bad:?}");
         }
+    }
+
+    #[test]
+    fn queued_passes_are_not_charged_for_each_other_and_stale_ones_are_dropped() {
+        let mut referee = Referee { last_end_ticks: 50, strikes: 0 };
+        let mut ticks = |passes: &[[u64; 2]]| {
+            let timings = referee.judge_queued(passes, 1.0, 1000.0);
+            (Vec::from_iter(timings.into_iter().map(|timing| Some(timing?.seconds))), referee.strikes)
+        };
+        let passes = [[100, 200], [150, 230], [240, 240], [300, 400]];
+        assert_eq!(ticks(&passes), (vec![Some(100.0), Some(30.0), Some(0.0), Some(100.0)], 0));
+        assert_eq!(ticks(&passes), (vec![None; 4], 1));
+        assert_eq!(ticks(&[[0, 0], [500, 600]]), (vec![None, Some(100.0)], 2));
     }
 
     #[test]

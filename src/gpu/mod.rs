@@ -7,6 +7,7 @@ mod builtin;
 mod checks;
 mod clock;
 mod compiler;
+mod counters;
 mod error;
 pub(crate) mod host;
 pub(crate) mod native;
@@ -25,7 +26,10 @@ pub(crate) use batch::MAX_BATCHED_BYTES;
 pub(crate) use builtin::Builtin;
 pub(crate) use checks::Judge;
 pub use clock::{Clock, Timing};
+pub(crate) use clock::{OrderToken, PassTimer};
+pub(crate) use compiler::resources_of_each;
 pub use compiler::{KernelResources, kernel_resources};
+pub(crate) use counters::Counter;
 pub use error::{Error, Result};
 pub use query::{Heap, MemoryType, Properties, Property, Query, query};
 pub use stream::Event;
@@ -77,6 +81,7 @@ struct Shared {
     stream: stream::Stream,
     builtins: builtin::Builtins,
     checks: checks::Checks,
+    counters: counters::Counters,
     staging: staging::Pool,
     stopwatch: clock::Stopwatch,
     recorder: timeline::Recorder,
@@ -184,6 +189,7 @@ impl Gpu {
             stream: stream::Stream::default(),
             builtins: builtin::Builtins::default(),
             checks: checks::Checks::default(),
+            counters: counters::Counters::default(),
             staging: staging::Pool::default(),
             recorder: timeline::Recorder::default(),
             pinned_threads: OnceLock::new(),

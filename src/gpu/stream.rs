@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use wgpu::wgc::device::{Device, WaitIdleError};
 
 use super::batch::Batch;
-use super::{Error, Gpu, Result};
+use super::{Counter, Error, Gpu, Result};
 
 /// A place in a stream. The default lies before all work.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -27,6 +27,8 @@ pub(super) struct Stream {
     pub(super) queued_writes: AtomicBool,
     last_sent: AtomicU64,
     known_done: AtomicU64,
+    /// The last work whose wait was counted as a round trip.
+    counted_wait: AtomicU64,
     /// The last work that a wait gave up on.
     timed_out: AtomicU64,
 }
@@ -133,6 +135,7 @@ impl Gpu {
         let commands = commands.and_then(|commands| commands.as_core());
         // A refused submission also reaches the error scope, whose more exact error wins.
         let index = self.0.core_queue.submit(commands.as_slice()).ok_or(Error::DeviceLost)?;
+        self.count(Counter::Submissions, 1);
         self.0.stream.last_sent.fetch_max(index, Ordering::AcqRel);
         self.0.stream.queued_writes.store(false, Ordering::Release);
         Ok(Ticket(index))
@@ -150,6 +153,14 @@ impl Gpu {
 
     /// Waits where no result is about to be read, so faults are left for a later wait.
     pub(crate) fn wait_quietly(&self, ticket: Ticket) -> Result<()> {
+        if ticket.0 > self.0.stream.counted_wait.fetch_max(ticket.0, Ordering::Relaxed) {
+            self.count(Counter::RoundTrips, 1);
+        }
+        self.wait_in_background(ticket)
+    }
+
+    /// As [`Self::wait_quietly`], for a thread that holds up no other, so that it is no round trip.
+    pub(crate) fn wait_in_background(&self, ticket: Ticket) -> Result<()> {
         let stream = &self.0.stream;
         let timeout = *stream.timeout.lock();
         if !stream.poll(&self.0.core_device, ticket, timeout)? {

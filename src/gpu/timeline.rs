@@ -8,7 +8,7 @@ use parking_lot::ReentrantMutex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Clock, Gpu, Result, Timing};
+use super::{Clock, Counter, Gpu, Result, Timing};
 
 thread_local! {
     /// Whether this thread is doing housekeeping.
@@ -145,6 +145,9 @@ impl Gpu {
         bytes: u64,
         work: impl FnOnce() -> Result<R>,
     ) -> Result<R> {
+        if matches!(kind, ActivityKind::HostToDevice | ActivityKind::DeviceToHost) {
+            self.count(Counter::BusBytes, bytes);
+        }
         if !self.is_recording() {
             return work();
         }

@@ -238,6 +238,16 @@ impl<'a> Bound<'a> {
         bound_bytes(self.variable, self.thing.bytes())
     }
 
+    /// The bytes of host memory that the kernel reaches in place.
+    pub(super) fn host_bytes(&self) -> u64 {
+        if self.memory.as_ref().is_some_and(|memory| memory.in_place) { self.bytes() } else { 0 }
+    }
+
+    /// The buffer, if the kernel writes it.
+    pub(super) fn output(&self) -> Option<&wgpu::Buffer> {
+        self.memory.as_ref().filter(|_| self.variable.written).map(|memory| &memory.buffer)
+    }
+
     /// The real memory and the aligned stand-in that the kernel sees, where they differ.
     fn stand_in(&self) -> Option<(&Reached<'_>, &wgpu::Buffer)> {
         match (&self.memory, &self.handle) {

@@ -10,7 +10,7 @@ use super::bind::{self, Bound, Reached};
 use super::cache::Sets;
 use super::grid::{self, Grid, Part};
 use super::pipeline::Pipeline;
-use crate::gpu::{ActivityKind, Error, Event, Gpu, Judge, Result, Ticket, Timing};
+use crate::gpu::{ActivityKind, Builtin, Counter, Error, Event, Gpu, Judge, OrderToken, Result, Ticket, Timing};
 use crate::memory::{Access, Region};
 use crate::shader::{Entry, Variable, choices};
 
@@ -29,6 +29,20 @@ struct Ready<'a> {
     indirect: Option<Reached<'a>>,
 }
 
+/// One compute pass of a launch.
+#[derive(Default)]
+struct Pass<'a> {
+    launches: u32,
+    timestamps: Option<wgpu::ComputePassTimestampWrites<'a>>,
+    order: Option<&'a OrderToken>,
+}
+
+impl Pass<'_> {
+    fn of(launches: u32) -> Self {
+        Self { launches, ..Self::default() }
+    }
+}
+
 impl Launch<'_> {
     /// Queues the launch and returns at once. A fault while it runs is reported by a later wait.
     pub fn run(&self) -> Result<Event> {
@@ -38,7 +52,7 @@ impl Launch<'_> {
             return last.map_or_else(|| self.gpu().event(), Ok);
         }
         self.when_ready(false, |ready| {
-            let ticket = if ready.gpu.is_recording() { ready.time(1)?.1 } else { ready.submit(None, 1)? };
+            let ticket = if ready.gpu.is_recording() { ready.time(1)?.1 } else { ready.submit(Pass::of(1))? };
             Ok(ready.gpu.event_at(ticket))
         })
     }
@@ -72,6 +86,19 @@ impl Launch<'_> {
         })
     }
 
+    /// Queues `launches` in one pass, which overlaps no other that is given `order`. Memory must not be managed.
+    pub(crate) fn queue_in_order(
+        &self,
+        launches: u32,
+        order: &OrderToken,
+        timestamps: Option<wgpu::ComputePassTimestampWrites<'_>>,
+    ) -> Result<Ticket> {
+        self.when_ready(false, |ready| {
+            ready.prime()?;
+            ready.submit(Pass { launches, timestamps, order: Some(order) })
+        })
+    }
+
     /// Records the launch into the caller's encoder, for them to submit. Host memory cannot be bound.
     /// A cut loop is reported by [`Gpu::synchronize`], and indirect counts are left to wgpu.
     pub fn record(&self, encoder: &mut wgpu::CommandEncoder) -> Result<()> {
@@ -79,7 +106,7 @@ impl Launch<'_> {
             if let Some((_, judge)) = &ready.pipeline.loop_watch {
                 ready.gpu.add_standing_check(judge);
             }
-            ready.gpu.guarded(|| ready.encode(encoder, None, 1))
+            ready.gpu.guarded(|| ready.encode(encoder, Pass::of(1), None))
         })
     }
 
@@ -139,19 +166,20 @@ impl Launch<'_> {
 
 impl Ready<'_> {
     fn time(&self, launches: u32) -> Result<(Timing, Ticket)> {
-        if self.gpu.quirks().compiles_at_dispatch && !self.pipeline.primed.swap(true, Ordering::Relaxed) {
-            self.prime()?;
-        }
+        self.prime()?;
         let bytes = self.bound.iter().map(Bound::bytes).sum::<u64>() * u64::from(launches);
         self.gpu.timed_span(ActivityKind::Kernel, &self.entry.name, bytes, || {
-            self.gpu.time_pass(|writes| self.submit(writes, launches))
+            self.gpu.time_pass(|timestamps| self.submit(Pass { launches, timestamps, order: None }))
         })
     }
 
-    /// Software drivers compile at the first dispatch, even an empty one.
+    /// Keeps compilation out of a timed pass. An empty dispatch is enough to start it.
     fn prime(&self) -> Result<()> {
+        if !self.gpu.quirks().compiles_at_dispatch || self.pipeline.primed.swap(true, Ordering::Relaxed) {
+            return Ok(());
+        }
         if !self.gpu.is_gl() {
-            return self.submit(None, 0).map(drop);
+            return self.submit(Pass::of(0)).map(drop);
         }
         // GL drops an empty dispatch before it reaches the driver, unless it is indirect.
         let zeros = self.gpu.create_buffer(12, wgpu::BufferUsages::INDIRECT)?;
@@ -159,10 +187,14 @@ impl Ready<'_> {
     }
 
     /// Queues the work, then tells each argument what it must wait for.
-    fn submit(&self, writes: Option<wgpu::ComputePassTimestampWrites<'_>>, launches: u32) -> Result<Ticket> {
+    fn submit(&self, pass: Pass<'_>) -> Result<Ticket> {
+        let is_empty = pass.launches == 0 || self.parts.is_empty();
+        let filler = (is_empty && pass.timestamps.is_some()).then(|| self.gpu.builtin(Builtin::Nothing)).transpose()?;
+        let host_bytes: u64 = self.bound.iter().map(Bound::host_bytes).sum();
+        self.gpu.count(Counter::BusBytes, host_bytes * u64::from(pass.launches));
         let mut judges: Vec<Arc<Judge>> = self.pipeline.loop_watch.iter().map(|(_, judge)| judge.clone()).collect();
         judges.extend(self.indirect.iter().filter_map(|counts| self.indirect_judge(counts)));
-        let ticket = self.gpu.submit_checked(&judges, |encoder| self.encode(encoder, writes, launches))?;
+        let ticket = self.gpu.submit_checked(&judges, |encoder| self.encode(encoder, pass, filler))?;
         self.bound.iter().for_each(|bound| bound.used_at(self.gpu, ticket));
         self.indirect.iter().for_each(|counts| counts.used_at(self.gpu, ticket));
         Ok(ticket)
@@ -188,14 +220,19 @@ impl Ready<'_> {
         counts.buffer.usage().contains(wgpu::BufferUsages::COPY_SRC).then(|| Arc::new(judge))
     }
 
-    fn encode(
-        &self,
-        encoder: &mut wgpu::CommandEncoder,
-        writes: Option<wgpu::ComputePassTimestampWrites<'_>>,
-        launches: u32,
-    ) {
+    /// `filler` is dispatched too, where the pass would otherwise have no timestamps.
+    fn encode(&self, encoder: &mut wgpu::CommandEncoder, pass: Pass<'_>, filler: Option<&wgpu::ComputePipeline>) {
+        let Pass { launches, timestamps, order } = pass;
+        let keep_order = |encoder: &mut wgpu::CommandEncoder| {
+            if let Some((order, output)) =
+                order.and_then(|order| Some((order, self.bound.iter().find_map(Bound::output)?)))
+            {
+                order.take_word_of(encoder, output);
+            }
+        };
         self.bound.iter().for_each(|bound| bound.before(encoder));
-        let mut pass = self.begin(encoder, writes);
+        keep_order(encoder);
+        let mut pass = self.begin(encoder, timestamps);
         for (index, Part { count: [x, y, z], .. }) in (0..launches).flat_map(|_| self.parts.iter().enumerate()) {
             if self.parts.len() > 1 {
                 self.set_groups(&mut pass, index);
@@ -206,10 +243,14 @@ impl Ready<'_> {
             }
         }
         if launches == 0 {
-            // Metal gives a pass without a dispatch no timestamps.
             pass.dispatch_workgroups(0, 1, 1);
         }
+        if let Some(filler) = filler {
+            pass.set_pipeline(filler);
+            pass.dispatch_workgroups(1, 1, 1);
+        }
         drop(pass);
+        keep_order(encoder);
         self.bound.iter().for_each(|bound| bound.after(encoder));
     }
 

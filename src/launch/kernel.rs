@@ -62,6 +62,12 @@ impl Kernel {
         &self.0.shader
     }
 
+    /// Each entry point and set of overrides that has been launched.
+    #[cfg(test)]
+    pub(crate) fn entries(&self) -> Vec<Arc<Entry>> {
+        self.0.variants.lock().iter().map(|(_, variant)| variant.entry.clone()).collect()
+    }
+
     pub(super) fn rewritten(&self, entry: Entry) -> Result<Self> {
         let Compiled { gpu, shader, checked, .. } = &*self.0;
         let rewritten = Some(Arc::new(Variant::new(&self.0, entry)?));

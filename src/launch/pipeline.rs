@@ -11,7 +11,7 @@ use wgpu::BufferUsages;
 use super::cache::BindGroups;
 use super::kernel::{Compiled, Kernel};
 use super::{hlsl_errors, quirks};
-use crate::gpu::{Error, Gpu, Judge, Result};
+use crate::gpu::{Counter, Error, Gpu, Judge, Result};
 use crate::shader::rewrite::{LOOP_STATUS_CLEAR, Passes, Rewritten, rewrite};
 use crate::shader::{Entry, Resource, Space, Variable, on_deep_stack};
 
@@ -110,6 +110,7 @@ impl Variant {
 }
 
 fn compile(gpu: &Gpu, entry_name: &str, module: naga::Module, checked: bool) -> Result<wgpu::ComputePipeline> {
+    gpu.count(Counter::Pipelines, 1);
     let label = Some(entry_name);
     let descriptor = wgpu::ShaderModuleDescriptor { label, source: wgpu::ShaderSource::Naga(Cow::Owned(module)) };
     let checks = wgpu::ShaderRuntimeChecks::all(checked);

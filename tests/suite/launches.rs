@@ -233,3 +233,14 @@ fn the_size_of_the_grid_is_right_wherever_its_struct_goes() {
         assert!(out.to_vec().unwrap().iter().all(|width| *width == groups), "{body}");
     }
 }
+
+#[test]
+fn a_timed_launch_of_nothing_keeps_the_gpus_clock() {
+    let gpu = gpu();
+    let (count, mut out) = (gpu.kernel(COUNT).unwrap(), gpu.alloc::<u32>(8).unwrap());
+    let clock = gpu.clock();
+    for (groups, launches) in [(1, 0), (0, 1)].repeat(4) {
+        count.launch().value("turns", 9_u32).bind("out", &mut out).groups(groups).time_batch(launches).unwrap();
+    }
+    assert_eq!((gpu.clock(), out.to_vec().unwrap()), (clock, vec![0; 8]));
+}
