@@ -1,36 +1,41 @@
 // A pointer chase: each load gives the address of the next, so the time of a step is one load's latency.
-// The nodes are 64-byte lines, visited in a random cycle that host and GPU can both compute.
+// The nodes are visited in a random cycle that host and GPU can both compute.
 
 #include "delay.wgsl"
 
-// Lanes that warm the caches before one of them chases.
+// Lanes that warm the caches before the chase.
 override WORKGROUP: u32 = 256;
 // Bindings that the chain spans, and the words in each as a power of two.
 override SEGMENTS: u32 = 1;
 override SEGMENT_BITS: u32 = 25;
 // Whether several workgroups chase at once, each perhaps in its own copy of the chain.
 override COPIES: bool = false;
+// A node is 1 or 2 parts of 64 bytes. A lane each follows them side by side, so with 2 every line is touched once a
+// lap, whether lines are 64 or 128 bytes.
+override PARTS: u32 = 2;
+
+const PART_WORDS = 16u;
 
 struct Chain {
     // The chain has `blocks << bits` nodes.
     blocks: u32,
     bits: u32,
     seed: u32,
-    first_line: u32,
-    // `link` and the warm-up cover this many positions, from `position` on and round the cycle.
+    first_node: u32,
+    // `link`, `lap` and the warm-up cover this many positions, from `position` on and round the cycle.
     position: u32,
     count: u32,
     // The chase makes 16 loads a turn, from word `start`.
     turns: u32,
     start: u32,
-    // 1. The compiler must not know that one lane chases, or it would use the path for uniform addresses.
+    // `PARTS`. The compiler must not know how few lanes chase, or it would use the path for uniform addresses.
     chasers: u32,
     // Words from one copy to the next.
     apart: u32,
 }
 
 @group(0) @binding(0) var<storage, read> given: Chain;
-// For each workgroup: where the chase ended, then each lane's sum of what it loaded while warming.
+// Each lane's sum of what it loaded while warming, and of where its chase ended.
 @group(0) @binding(1) var<storage, read_write> ends: array<u32>;
 @group(0) @binding(2) var<storage, read> words0: array<u32>;
 @group(0) @binding(3) var<storage, read> words1: array<u32>;
@@ -43,7 +48,7 @@ struct Chain {
 
 var<private> chain: Chain;
 
-// The word that holds the node at a position, which may be up to one cycle too far. A bijection, with no loop.
+// The first word of the node at a position, which may be up to one cycle too far. A bijection, with no loop.
 fn word_at(position: u32) -> u32 {
     let nodes = chain.blocks << chain.bits;
     let wrapped = select(position, position - nodes, position >= nodes);
@@ -56,7 +61,12 @@ fn word_at(position: u32) -> u32 {
     low ^= low >> half;
     let turned = block + (((((low + chain.seed) * (low | 1u) * 0x27d4eb2fu) >> 16u) * chain.blocks) >> 16u);
     let high = select(turned, turned - chain.blocks, turned >= chain.blocks);
-    return (chain.first_line + ((high << chain.bits) | low)) * 16u;
+    return (chain.first_node + ((high << chain.bits) | low)) * PARTS * PART_WORDS;
+}
+
+// The word of a part, where parts are counted from `position` on.
+fn part_at(part: u32) -> u32 {
+    return word_at(chain.position + part / PARTS) + part % PARTS * PART_WORDS;
 }
 
 var<private> copy_start: u32;
@@ -75,17 +85,23 @@ fn fetch(word: u32) -> u32 {
 }
 
 fn load(word: u32) -> u32 {
-    return delayed(fetch(word), chain.chasers);
+    return delayed(fetch(word), chain.chasers - PARTS);
+}
+
+// Grids are folded into rows, and copies lie along z.
+fn part_of(id: vec3<u32>, groups: vec3<u32>) -> u32 {
+    return id.y * groups.x * 64u + id.x;
 }
 
 @compute @workgroup_size(64)
-fn link(@builtin(global_invocation_id) id: vec3<u32>) {
+fn link(@builtin(global_invocation_id) id: vec3<u32>, @builtin(num_workgroups) groups: vec3<u32>) {
     chain = given;
-    if id.x >= chain.count {
+    let part = part_of(id, groups);
+    if part >= chain.count * PARTS {
         return;
     }
-    let word = word_at(id.x) + id.y * chain.apart;
-    let next = word_at(id.x + 1u);
+    let word = part_at(part) + id.z * chain.apart;
+    let next = part_at(part + PARTS);
     let within = word & ((1u << SEGMENT_BITS) - 1u);
     switch word >> SEGMENT_BITS {
         case 0u: { links0[within] = next; }
@@ -95,25 +111,39 @@ fn link(@builtin(global_invocation_id) id: vec3<u32>) {
     }
 }
 
+// The whole GPU goes round once in the chain's order, which leaves the shared caches as a chase would.
+@compute @workgroup_size(64)
+fn lap(@builtin(global_invocation_id) id: vec3<u32>, @builtin(num_workgroups) groups: vec3<u32>) {
+    chain = given;
+    let part = part_of(id, groups);
+    // No link is odd, but the compiler cannot know that, and so keeps the load.
+    if part < chain.count * PARTS && fetch(part_at(part)) % 2u == 1u {
+        ends[id.x % arrayLength(&ends)] = part;
+    }
+}
+
 @compute @workgroup_size(WORKGROUP)
 fn chase(@builtin(local_invocation_index) lane: u32, @builtin(workgroup_id) group: vec3<u32>) {
     chain = given;
     copy_start = group.x * chain.apart;
-    let own = group.x * (1u + WORKGROUP);
     // In the chain's own order and on the core that will chase, which leaves each cache as a whole lap would.
     var sum = 0u;
-    for (var done = lane; done < chain.count; done += WORKGROUP) {
-        sum += fetch(word_at(chain.position + done));
+    for (var part = lane; part < chain.count * PARTS; part += WORKGROUP) {
+        sum += fetch(part_at(part));
     }
-    ends[own + 1u + lane] = sum;
-    storageBarrier();
+    let own = group.x * WORKGROUP + lane;
+    ends[own] = sum;
+    // Not `storageBarrier()`: that acquires at device scope, which empties NVIDIA's L1.
+    workgroupBarrier();
 
     if lane < chain.chasers {
-        var word = chain.start + lane;
-        for (var turn = 0u; turn < chain.turns; turn++) {
+        var word = chain.start + lane * PART_WORDS;
+        var turn = 0u;
+        for (; turn < chain.turns; turn++) {
             word = load(load(load(load(load(load(load(load(word))))))));
             word = load(load(load(load(load(load(load(load(word))))))));
         }
-        ends[own] = word;
+        // With the turns, since a chase that lost whole laps would end in the right place.
+        ends[own] = sum + word + turn;
     }
 }

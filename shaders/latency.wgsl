@@ -7,7 +7,8 @@ alias Table = array<vec4<u32>, 1024>;
 struct Work {
     turns: u32,
     start: u32,
-    // 1. The compiler must not know that one lane chases, or it would use the path for uniform addresses.
+    // 1, or for a texture 2. The compiler must not know how few lanes chase, or it would use the
+    // path for uniform addresses.
     chasers: u32,
     // `with_stores` writes this many words past each node.
     aside: u32,
@@ -25,13 +26,13 @@ var<workgroup> tile: array<u32, 256>;
 
 fn s(at: u32) -> u32 { return tile[at]; }
 fn c(at: u32) -> u32 { return table[at].x; }
-fn g(at: u32) -> u32 { return delayed(links[at], work.chasers); }
+fn g(at: u32) -> u32 { return delayed(links[at], work.chasers - 1u); }
 fn t(at: u32) -> u32 { return textureLoad(image, vec2(at & 0xffffu, at >> 16u), 0).x; }
 
 fn w(at: u32) -> u32 {
     let next = ends[at + 1u];
     ends[at + work.aside] = at;
-    return delayed(next, work.chasers);
+    return delayed(next, work.chasers - 1u);
 }
 
 @compute @workgroup_size(8)
@@ -76,16 +77,17 @@ fn in_storage(@builtin(local_invocation_index) lane: u32) {
     }
 }
 
+// A second lane follows the block of 4 × 4 texels beside the first's, so that each line is touched once a lap.
 @compute @workgroup_size(8)
 fn in_texture(@builtin(local_invocation_index) lane: u32) {
     work = given;
     if lane < work.chasers {
-        var at = work.start + lane;
+        var at = work.start + lane * 4u;
         var turn = 0u;
         for (; turn < work.turns; turn++) {
             at = t(t(t(t(t(t(t(t(t(t(t(t(t(t(t(t(at))))))))))))))));
         }
-        ends[0] = at + turn;
+        ends[lane] = at + turn;
     }
 }
 

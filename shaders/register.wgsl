@@ -3,6 +3,8 @@
 
 // 32-bit values an invocation: a multiple of 4, up to 512.
 override LIVE: u32 = 64;
+// Invocations that are this many apart store the same value in one place, which leaves the caches alone.
+override OUTPUTS: u32 = 0x80000000u;
 
 struct Of16 { a: vec4<u32>, b: vec4<u32>, c: vec4<u32>, d: vec4<u32> }
 struct Of64 { a: Of16, b: Of16, c: Of16, d: Of16 }
@@ -48,5 +50,5 @@ fn live(@builtin(global_invocation_id) id: vec3<u32>, @builtin(local_invocation_
             high = stir256(high, 256u);
         }
     }
-    ends[id.x] = carry;
+    ends[id.x % OUTPUTS] = carry;
 }

@@ -12,12 +12,14 @@ override COALESCED: bool = true;
 
 override STEP: u32 = select(1u, WORKGROUP, COALESCED);
 
-// `sum` wraps its indices with this, and so rereads a working set of any power of two.
-@group(0) @binding(0) var<uniform> mask: u32;
+// `sum` goes round a working set of `1 << set_bits` vectors.
+@group(0) @binding(0) var<uniform> set_bits: u32;
 @group(0) @binding(1) var<storage, read_write> a: array<Vector>;
 @group(0) @binding(2) var<storage, read> b: array<Vector>;
 @group(0) @binding(3) var<storage, read> c: array<Vector>;
 @group(0) @binding(4) var<storage, read_write> sums: array<Scalar>;
+// Odd and random. `fill` multiplies it.
+@group(0) @binding(5) var<storage, read> key: Vector;
 
 struct Place {
     @builtin(workgroup_id) group: vec3<u32>,
@@ -35,7 +37,11 @@ fn first_of(place: Place) -> u32 {
 
 @compute @workgroup_size(WORKGROUP)
 fn sum(place: Place) {
-    var i = first_of(place);
+    let mask = (1u << set_bits) - 1u;
+    // Each lap starts a tile and a row further on. Workgroups of different laps would otherwise read the same tile at
+    // once, and serve each other from an inner cache.
+    let lap = (group_of(place) * WORKGROUP * RUN) >> set_bits;
+    var i = first_of(place) + lap * (RUN + 1u) * WORKGROUP;
     var sum = Vector();
     for (var done = 0u; done < RUN; done += 4u) {
         sum += (b[i & mask] + b[(i + STEP) & mask]) + (b[(i + 2u * STEP) & mask] + b[(i + 3u * STEP) & mask]);
@@ -44,24 +50,24 @@ fn sum(place: Place) {
     sums[group_of(place) * WORKGROUP + place.lane] = dot(sum, Vector(1));
 }
 
-fn random(key: Vector, i: u32) -> Vector {
+fn random(factor: Vector, i: u32) -> Vector {
     let x = (i + 1u) * 0x9e3779b1u;
-    return key * Scalar(x ^ (x >> 15u));
+    return factor * Scalar(x ^ (x >> 15u));
 }
 
 @compute @workgroup_size(WORKGROUP)
 fn fill(place: Place) {
-    let key = b[0] | Vector(1);
+    let factor = key;
     var i = first_of(place);
     if RUN == 1u {
-        a[i] = random(key, i);
+        a[i] = random(factor, i);
         return;
     }
     for (var done = 0u; done < RUN; done += 4u) {
-        a[i] = random(key, i);
-        a[i + STEP] = random(key, i + STEP);
-        a[i + 2u * STEP] = random(key, i + 2u * STEP);
-        a[i + 3u * STEP] = random(key, i + 3u * STEP);
+        a[i] = random(factor, i);
+        a[i + STEP] = random(factor, i + STEP);
+        a[i + 2u * STEP] = random(factor, i + 2u * STEP);
+        a[i + 3u * STEP] = random(factor, i + 3u * STEP);
         i += 4u * STEP;
     }
 }

@@ -12,28 +12,32 @@ mod harness;
 mod infer;
 mod probes;
 mod result;
+mod schedule;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use harness::sampler::{Estimate, Quantity, Workload};
+pub use harness::benchmark::{Quantity, Workload};
+pub use harness::series::Estimate;
 pub(crate) use harness::stats::median;
 pub use harness::yardstick::Yardstick;
+pub(crate) use infer::effects::has_conflicts;
 pub use infer::levels;
-pub use result::{Conclusion, Curve, Limits, Map, Measurement, Point, Skipped};
+pub use result::{Conclusion, Cost, Curve, Disturbance, Limits, Map, Measurement, Point, Skipped};
 
-use crate::gpu::{AdapterKind, Clock, Error, Gpu, Result, host};
-use crate::hardware::{GIB, MIB};
+use crate::gpu::{Clock, Counter, Error, Gpu, Result};
 use harness::context::Context;
+use harness::gauge::Gauge;
+use harness::kernels::Kernels;
+use harness::queue::Queue;
 use harness::ramp;
-use probes::{
-    atomic, cache, chase, constant, launch, local, managed, mapped, pattern, register, shared, stream, texture,
-    transfer,
-};
+use harness::sampler::Sampler;
+use harness::settings::{self, Settings, Speed};
+use schedule::{Runner, Schedule};
 
 /// A family of probes. Each figure's id starts with its group's name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,33 +70,6 @@ pub enum Group {
     Managed,
 }
 
-struct Probe {
-    group: Group,
-    id: &'static str,
-    /// Its part of a default run.
-    seconds: f64,
-    run: fn(&mut Context<'_>) -> Result<()>,
-}
-
-/// In running order. Streaming comes first, as some cards raise their memory clock only under load.
-const PROBES: &[Probe] = &[
-    Probe { group: Group::Global, id: "global", seconds: 2.8, run: stream::global },
-    Probe { group: Group::Global, id: "global.patterns", seconds: 0.7, run: pattern::all },
-    Probe { group: Group::Launch, id: "launch", seconds: 0.6, run: launch::all },
-    Probe { group: Group::Cache, id: "cache.latency", seconds: 3.6, run: chase::latency },
-    Probe { group: Group::Cache, id: "cache.bandwidth", seconds: 0.6, run: stream::by_working_set },
-    Probe { group: Group::Cache, id: "cache.structure", seconds: 0.9, run: cache::structure },
-    Probe { group: Group::Register, id: "register", seconds: 0.5, run: register::all },
-    Probe { group: Group::Local, id: "local", seconds: 0.5, run: local::all },
-    Probe { group: Group::Shared, id: "shared", seconds: 0.9, run: shared::all },
-    Probe { group: Group::Constant, id: "constant", seconds: 0.6, run: constant::all },
-    Probe { group: Group::Texture, id: "texture", seconds: 0.7, run: texture::all },
-    Probe { group: Group::Atomic, id: "atomic", seconds: 0.2, run: atomic::all },
-    Probe { group: Group::Transfer, id: "transfer", seconds: 1.8, run: transfer::all },
-    Probe { group: Group::Mapped, id: "mapped", seconds: 0.4, run: mapped::all },
-    Probe { group: Group::Managed, id: "managed", seconds: 1.0, run: managed::all },
-];
-
 /// How long the probes may take.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -108,16 +85,12 @@ pub enum Effort {
 
 impl Effort {
     /// The one of three values that goes with this effort.
-    fn pick<T>(self, quick: T, default: T, thorough: T) -> T {
+    pub(crate) fn pick<T>(self, quick: T, default: T, thorough: T) -> T {
         match self {
             Self::Quick => quick,
             Self::Default => default,
             Self::Thorough => thorough,
         }
-    }
-
-    fn sweeps(self) -> usize {
-        self.pick(8, 24, 64)
     }
 }
 
@@ -161,71 +134,71 @@ pub struct Outcome {
 
 /// Runs the probes. One that fails is listed as skipped, and the others go on while the device lives.
 pub fn run(gpu: &Gpu, plan: &Plan, observer: &mut dyn Observer) -> Outcome {
+    run_on_schedule(gpu, plan, Schedule::of(plan.effort), observer, |_| {}, |_| {})
+}
+
+/// `resize` may change the settings before any probe runs, and `inspect` is shown the context once all have.
+fn run_on_schedule(
+    gpu: &Gpu,
+    plan: &Plan,
+    schedule: Schedule,
+    observer: &mut dyn Observer,
+    resize: impl FnOnce(&mut Settings),
+    inspect: impl FnOnce(&mut Context<'_>),
+) -> Outcome {
     let start = Instant::now();
-    let yardstick = Yardstick::of(gpu);
-    let mut context = Context {
-        gpu,
-        harness: harness::sampler::Harness {
-            shortest_run_seconds: shortest_run_seconds(gpu, plan.effort),
-            tolerance: plan.effort.pick(0.03, 0.01, 0.003),
-            fewest_samples: plan.effort.pick(2, 3, 9),
-            whole_sweeps: plan.effort.pick(2, 5, 8),
-            interrupted: &plan.interrupt,
-            yardstick: yardstick.as_ref().ok().and_then(Option::as_ref),
-        },
-        map: empty_map(gpu, plan.effort),
-        observer,
-        memory_bytes: memory_allowance(gpu),
-        read_shape: None,
-        deadline: start,
+    let counted_before = COUNTERS.map(|counter| gpu.counted(counter));
+    let mut map = empty_map(gpu, plan.effort);
+    let error = match prepare(gpu, plan) {
+        Ok((queue, gauge, mut settings)) => {
+            resize(&mut settings);
+            let sampler = Sampler::new(queue, gauge, &settings, &plan.interrupt);
+            let mut runner = Runner::new(Context::new(gpu, sampler, observer, map), plan, schedule, start);
+            runner.run();
+            map = runner.findings();
+            let sampler = &runner.context.sampler;
+            map.clock_drift = sampler.gauge.drift();
+            map.disturbance = sampler.gauge.disturbance();
+            map.cost = Some(cost(gpu, counted_before, &sampler.queue));
+            inspect(&mut runner.context);
+            runner.error
+        }
+        Err(error) => {
+            map.skipped
+                .extend(probes::chosen(plan).map(|probe| Skipped { id: probe.id.into(), reason: error.to_string() }));
+            Some(error)
+        }
     };
-    let probes: Vec<&Probe> =
-        PROBES.iter().filter(|probe| plan.groups.is_empty() || plan.groups.contains(&probe.group)).collect();
-    let ramp = ramp::Ramp::up(&context);
     if gpu.clock() == Clock::Wall {
-        context.skip(
-            "launch.timestamps",
-            "this adapter has no sound GPU timestamps, so kernels are timed by the wall clock",
-        );
+        let reason = "this adapter has no sound GPU timestamps, so kernels are timed by the wall clock";
+        map.skipped.insert(0, Skipped { id: "launch.timestamps".into(), reason: reason.into() });
     }
-    let mut error = ramp.as_ref().err().or(yardstick.as_ref().err()).cloned();
-    let all_seconds: f64 = probes.iter().map(|probe| probe.seconds).sum();
-    let (scale, mut done_seconds) = (plan.effort.pick(0.12, 0.9, 5.0), 0.0);
-    for probe in probes {
-        if let Some(fatal) = error.as_ref().filter(|error| ends_the_run(error)) {
-            context.skip(probe.id, fatal.to_string());
-            continue;
-        }
-        context.observer.probe(probe.id, done_seconds / all_seconds);
-        done_seconds += probe.seconds;
-        // A probe that overran takes time from the next, but never more than half.
-        let (now, allowed) = (Instant::now(), Duration::from_secs_f64(probe.seconds * scale));
-        context.deadline = (context.deadline + allowed).clamp(now + allowed / 2, now + allowed.mul_f64(1.5));
-        if let Err(failure) = (probe.run)(&mut context) {
-            context.skip(probe.id, failure.to_string());
-            if !matches!(failure, Error::Unsupported(_)) && (error.is_none() || ends_the_run(&failure)) {
-                error = Some(failure);
-            }
-        }
-    }
-    let mut map = context.map;
-    map.clock_drift = ramp.ok().filter(|_| error.is_none()).and_then(|ramp| ramp.drift().ok());
-    if gpu.is_software() {
+    if gpu.tuning().runs_on_cpu() {
         mark_issue_bound(&mut map);
     }
-    (map.partial, map.seconds) = (error.is_some(), start.elapsed().as_secs_f64());
+    map.partial = error.is_some();
+    map.seconds = start.elapsed().as_secs_f64();
     Outcome { map, error }
 }
 
-/// A thousand ticks at least. A software driver's timestamps also count the waking of its threads, which
-/// varies by a tenth of a millisecond.
-fn shortest_run_seconds(gpu: &Gpu, effort: Effort) -> f64 {
-    let least = if gpu.is_software() { effort.pick(1.2e-3, 2e-3, 4e-3) } else { effort.pick(3e-4, 6e-4, 2e-3) };
-    (1000.0 * f64::from(gpu.queue().get_timestamp_period()) * 1e-9).max(least)
+/// Brings the clocks up, and sizes the probes for the adapter.
+fn prepare(gpu: &Gpu, plan: &Plan) -> Result<(Queue, Gauge, Settings)> {
+    let kernels = Kernels::new(gpu);
+    let (threads, least_seconds) = settings::ramp(gpu.tuning(), plan.effort);
+    let steps_a_second = ramp::ramp_up(&kernels, threads, least_seconds, &plan.interrupt)?;
+    let mut queue = Queue::new(kernels)?;
+    let speed = || Ok(Speed { steps_a_second, bytes_a_second: ramp::write_rate(&mut queue)? });
+    let settings = Settings::new(gpu, plan.effort, speed)?;
+    let gauge = Gauge::new(&mut queue, &settings)?;
+    Ok((queue, gauge, settings))
 }
 
-fn ends_the_run(error: &Error) -> bool {
-    matches!(error, Error::Interrupted | Error::DeviceLost | Error::Timeout(_))
+const COUNTERS: [Counter; 4] = [Counter::RoundTrips, Counter::Submissions, Counter::BusBytes, Counter::Pipelines];
+
+fn cost(gpu: &Gpu, before: [u64; 4], queue: &Queue) -> Cost {
+    let [round_trips, submissions, bus_bytes, pipelines] =
+        std::array::from_fn(|index| gpu.counted(COUNTERS[index]) - before[index]);
+    Cost { round_trips, submissions, timed_runs: queue.runs(), bus_bytes, array_bytes: queue.array_bytes(), pipelines }
 }
 
 fn empty_map(gpu: &Gpu, effort: Effort) -> Map {
@@ -237,27 +210,19 @@ fn empty_map(gpu: &Gpu, effort: Effort) -> Map {
             workgroup_bytes: limits.max_compute_workgroup_storage_size.into(),
             uniform_binding_bytes: limits.max_uniform_buffer_binding_size,
             storage_binding_bytes: limits.max_storage_buffer_binding_size,
-            memory_bytes: gpu.memory_bytes().filter(|_| !gpu.is_software()),
+            memory_bytes: gpu.memory_bytes().filter(|_| !gpu.tuning().runs_on_cpu()),
         },
         effort,
         seconds: 0.0,
         partial: false,
         clock_drift: None,
+        disturbance: None,
+        cost: None,
         levels: levels::Levels::default(),
         measurements: Vec::new(),
         curves: Vec::new(),
         conclusions: Vec::new(),
         skipped: Vec::new(),
-    }
-}
-
-/// At most half of what there is, since a driver that pages in silence would be measured in its place.
-fn memory_allowance(gpu: &Gpu) -> u64 {
-    let host_bytes = host::system_memory().available_bytes / 2;
-    match gpu.info().kind {
-        AdapterKind::Software => host_bytes.min(GIB + 256 * MIB),
-        AdapterKind::Discrete => gpu.memory_bytes().map_or(GIB + 512 * MIB, |bytes| bytes / 2),
-        _ => gpu.memory_bytes().map_or(GIB + 512 * MIB, |bytes| bytes / 2).min(host_bytes),
     }
 }
 

@@ -22,8 +22,12 @@ pub struct Map {
     pub seconds: f64,
     /// Whether the run ended early or lost a probe to an error. `skipped` says why.
     pub partial: bool,
-    /// Time of a fixed arithmetic kernel after the probes, over its time before. Far from 1, the clocks moved.
+    /// Time of a fixed arithmetic kernel in the last round, over its time in the first. Far from 1, the clocks moved.
     pub clock_drift: Option<f64>,
+    /// How often that kernel was slow. Release 0.1 recorded neither this nor the cost.
+    pub disturbance: Option<Disturbance>,
+    /// What the run asked of the GPU and the link.
+    pub cost: Option<Cost>,
     /// The caches in the `cache.latency` curve.
     #[serde(flatten)]
     pub levels: Levels,
@@ -35,6 +39,32 @@ pub struct Map {
     pub conclusions: Vec<Conclusion>,
     /// What was not measured, and why.
     pub skipped: Vec<Skipped>,
+}
+
+/// How other work, or falling clocks, slowed the reference kernel that runs between samples.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Disturbance {
+    /// The part of all samples beside which it was slow, from 0 to 1.
+    pub slow_share: f64,
+    /// How many times its normal time it typically took then.
+    pub slowdown: f64,
+}
+
+/// Counts of a run's work. Unlike its time, they tell what it would take on another machine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Cost {
+    /// Times that the host waited for the GPU.
+    pub round_trips: u64,
+    /// Submissions to the queue.
+    pub submissions: u64,
+    /// Runs that were timed, to calibrate or as samples.
+    pub timed_runs: u64,
+    /// Bytes copied between host and device, and those of mapped memory that kernels had bound.
+    pub bus_bytes: u64,
+    /// Bytes of whole arrays that kernels generated, streamed and checked.
+    pub array_bytes: u64,
+    /// Kernels compiled.
+    pub pipelines: u64,
 }
 
 /// Sizes that the driver reports.
@@ -155,7 +185,7 @@ impl Curve {
     }
 
     /// The top of each interval: for a rate its best, since noise only slows a kernel; for a latency its median.
-    pub(super) fn highs(&self) -> Vec<(f64, f64)> {
+    pub(crate) fn highs(&self) -> Vec<(f64, f64)> {
         self.points.iter().map(|point| (point.x as f64, point.estimate.high)).collect()
     }
 

@@ -2,7 +2,10 @@
 
 use super::document::times;
 use crate::hardware::{Bytes, Rated, Seconds, significant};
-use crate::probe::Map;
+use crate::probe::{Map, has_conflicts};
+
+/// A ratio that is worth acting on.
+const LARGE: f64 = 1.5;
 
 /// A sentence or two for each thing that the map has the figures to say.
 pub(super) fn advice(map: &Map) -> Vec<String> {
@@ -12,14 +15,13 @@ pub(super) fn advice(map: &Map) -> Vec<String> {
         streaming,
         coalescing,
         reuse,
+        uncertain_levels,
         unknown_levels,
         own_data,
         shared,
         read_only,
         link,
         zero_copy,
-        other_work,
-        drift,
     ]
     .iter()
     .filter_map(|topic| topic(map))
@@ -35,7 +37,7 @@ fn sentence<const N: usize>(clauses: [Option<String>; N]) -> Option<String> {
 
 /// The ratio `id`, where it is large enough to act on.
 fn large(map: &Map, id: &str) -> Option<String> {
-    map.value(id).filter(|ratio| *ratio >= 1.5).map(times)
+    map.value(id).filter(|ratio| *ratio >= LARGE).map(times)
 }
 
 fn rated(map: &Map) -> Option<String> {
@@ -51,7 +53,7 @@ fn rated(map: &Map) -> Option<String> {
         ),
         share => format!("global memory reaches {:.0}% of rated ({} GB/s)", share * 100.0, rated.bandwidth),
     });
-    let cache = rated.last_cache_bytes.zip(map.levels.caches.last()).map(|(bytes, cache)| {
+    let cache = rated.last_cache_bytes.zip(map.levels.last_cache()).map(|(bytes, cache)| {
         let doubt = if cache.bytes_low > bytes / 2 * 3 { ", which is impossible" } else { "" };
         format!("{} shows {} of its rated {}{doubt}", cache.name, Bytes(cache.bytes), Bytes(bytes))
     });
@@ -62,7 +64,10 @@ fn shape_of_the_gpu(map: &Map) -> Option<String> {
     let bytes = |what: &str| map.value(&format!("cache.{what}.bytes"));
     let sectors = bytes("sector").filter(|sector| Some(*sector) != bytes("line"));
     sentence([
-        map.value("launch.multiprocessors").map(|count| format!("work spreads over {count} SMs")),
+        map.value("launch.multiprocessors").map(|count| match count {
+            1.0 => "work runs on one SM".into(),
+            _ => format!("work spreads over {count} SMs"),
+        }),
         map.value("launch.warp_size").map(|lanes| format!("a warp has {lanes} lanes")),
         bytes("line").map(|line| format!("cache lines are {line} bytes")),
         sectors.map(|sector| format!("a miss fetches {sector} bytes")),
@@ -82,13 +87,17 @@ fn coalescing(map: &Map) -> Option<String> {
     ])
 }
 
+/// Only the driver can say that values left registers. Times show just that a kernel slowed.
 fn own_data(map: &Map) -> Option<String> {
-    let leaves = map.value("local.lane.leaves_registers").zip(large(map, "local.lane.cost"));
+    let budget = map.value("register.budget").map(|values| match map.value("register.spills_from") {
+        Some(_) => format!("registers spill past {values} live values"),
+        None => format!("arithmetic slows past {values} live values, as when registers spill"),
+    });
     sentence([
-        map.value("register.budget").map(|values| format!("registers spill past {values} live values")),
-        leaves.map(|(words, cost)| {
-            format!("from {words} words on, an array indexed by lane leaves registers and costs up to {cost}")
-        }),
+        budget,
+        large(map, "local.lane.cost").map(|cost| format!("an array indexed by lane costs up to {cost}")),
+        map.value("local.lane.in_memory_from")
+            .map(|words| format!("from {words} words on, an array indexed at run time leaves registers")),
     ])
 }
 
@@ -115,8 +124,8 @@ fn streaming(map: &Map) -> Option<String> {
 }
 
 fn reuse(map: &Map) -> Option<String> {
-    let (first, beyond) = (map.levels.caches.first()?, map.levels.beyond.as_ref()?.latency?);
-    let last = map.levels.caches.last()?;
+    let (first, last) = (map.levels.first_cache()?, map.levels.caches.last()?);
+    let beyond = map.levels.latency_behind(last)?;
     let mut text = format!(
         "A load that misses {} takes {} as long as one that hits {}: keep what a block reuses under {}",
         last.name,
@@ -128,6 +137,16 @@ fn reuse(map: &Map) -> Option<String> {
         text += &format!(", and what a grid reuses under {}", Bytes(last.bytes_low));
     }
     Some(text + ".")
+}
+
+fn uncertain_levels(map: &Map) -> Option<String> {
+    let places: Vec<String> = map.levels.uncertain.iter().map(|step| Bytes(step.bytes).to_string()).collect();
+    (!places.is_empty()).then(|| {
+        format!(
+            "Too little evidence for a cache where latency rises near {}. --thorough takes more samples.",
+            places.join(", ")
+        )
+    })
 }
 
 fn unknown_levels(map: &Map) -> Option<String> {
@@ -143,15 +162,21 @@ fn shared(map: &Map) -> Option<String> {
         }
         _ => "shared memory is little faster than global memory, so tiling gains little".into(),
     });
-    let banks = map.conclusion("shared.banks").map(|banks| match banks.value {
-        Some(count) => {
-            let cost = map
-                .value(&format!("shared.conflict.{count}.cost"))
-                .map(|cost| format!(", a full conflict costing {}", times(cost)));
-            format!("pad shared rows whose length is a multiple of its {count} banks{}", cost.unwrap_or_default())
+    let shows_conflicts = map.curve("shared.stride").map(|curve| has_conflicts(&curve.highs()));
+    let banks = match (map.value("shared.banks"), shows_conflicts) {
+        (Some(count), _) => {
+            let cost = map.value(&format!("shared.conflict.{count}.cost"));
+            let cost = cost.map_or_else(String::new, |cost| format!(", a full conflict costing {}", times(cost)));
+            Some(format!("pad shared rows whose length is a multiple of its {count} banks{cost}"))
         }
-        None => "shared memory shows no banks, so padding gains nothing".into(),
-    });
+        (None, Some(true)) => {
+            let gain =
+                large(map, "shared.padding.gain").map_or_else(String::new, |gain| format!(", which gains {gain}"));
+            Some(format!("shared memory has conflicts that fit no known banks, so pad its rows to an odd length{gain}"))
+        }
+        (None, Some(false)) => Some("shared memory shows no banks, so padding gains nothing".into()),
+        (None, None) => None,
+    };
     sentence([tiling, banks])
 }
 
@@ -163,13 +188,14 @@ fn link(map: &Map) -> Option<String> {
         significant(pageable?),
         significant(plain?)
     );
-    Some(match (map.tuning().has_bus(), map.value("global.read")) {
+    let gain = map.value("global.read").zip(pinned).map(|(read, link)| read / link);
+    Some(match (map.tuning().has_bus(), gain.filter(|gain| *gain >= LARGE)) {
         (false, _) => {
             format!("There is no bus: a transfer is a copy within host memory. {rates}")
         }
-        (_, Some(read)) => format!(
+        (_, Some(gain)) => format!(
             "Global memory is {} as fast as the link, so keep data on the GPU between kernels. {rates}",
-            times(read / pinned?)
+            times(gain)
         ),
         (_, None) => rates,
     })
@@ -185,17 +211,37 @@ fn zero_copy(map: &Map) -> Option<String> {
     })
 }
 
-fn other_work(map: &Map) -> Option<String> {
-    let readings = || map.measurements.iter().filter_map(|m| m.estimate.yardstick_seconds);
-    let slowing = readings().reduce(f64::max)? / readings().reduce(f64::min)?;
-    (slowing > 1.5)
-        .then(|| format!("Other work shared the cores: a fixed kernel took up to {} its best time.", times(slowing)))
+/// A warning, where other work or falling clocks slowed much of a run, or all samples of a figure.
+pub(super) fn disturbance(map: &Map) -> Option<String> {
+    /// A few slow samples are usual, and harm no figure.
+    const NOTABLE_SHARE: f64 = 0.25;
+    const STEADY_CLOCKS: std::ops::Range<f64> = 0.8..1.25;
+    let cause = if map.tuning().runs_on_cpu() { "other work" } else { "falling clocks or other work" };
+    let harmed = map.measurements.iter().filter(|measurement| measurement.estimate.disturbed).count();
+    let slowed = map.disturbance.filter(|slowed| slowed.slow_share >= NOTABLE_SHARE || harmed > 0).map(|slowed| {
+        let outcome = match harmed {
+            0 => "each figure also has quiet samples".into(),
+            1 => "1 figure has no others, and is marked ?".into(),
+            _ => format!("{harmed} figures have no others, and are marked ?"),
+        };
+        format!(
+            "{cause} slowed {:.0}% of the samples, by about {}; {outcome}",
+            100.0 * slowed.slow_share,
+            times(slowed.slowdown)
+        )
+    });
+    let drifted = map.clock_drift.filter(|drift| !STEADY_CLOCKS.contains(drift));
+    let drifted =
+        drifted.map(|drift| format!("a fixed kernel took {} as long at the end as at the start", times(drift)));
+    let clauses: Vec<String> = slowed.or_else(|| slowed_in_release_0_1(map)).into_iter().chain(drifted).collect();
+    (!clauses.is_empty()).then(|| format!("Disturbed run: {}.", clauses.join("; ")))
 }
 
-fn drift(map: &Map) -> Option<String> {
-    let drift = map.clock_drift.filter(|drift| !(0.8..1.25).contains(drift))?;
-    Some(format!(
-        "A fixed kernel took {} as long after the probes as before: clocks moved or other work ran. Measure again.",
-        times(drift)
-    ))
+/// Its maps have only each figure's yardstick.
+fn slowed_in_release_0_1(map: &Map) -> Option<String> {
+    const NOTABLE: f64 = 1.5;
+    let readings = || map.measurements.iter().filter_map(|m| m.estimate.yardstick_seconds);
+    let slowing = readings().reduce(f64::max)? / readings().reduce(f64::min)?;
+    (map.disturbance.is_none() && slowing > NOTABLE)
+        .then(|| format!("other work slowed some figures by up to {}", times(slowing)))
 }

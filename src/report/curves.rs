@@ -38,12 +38,12 @@ const GUIDE: &[(&str, &str, &str)] = &[
     (
         "register.",
         "Arithmetic against live values",
-        "Each invocation keeps this many values in use. A lasting fall is where they spill to local memory.",
+        "Each invocation keeps this many values in use. A lasting fall suggests that they spill to local memory.",
     ),
     (
         "local.",
         "An invocation's own array",
-        "Its indices are constants, the same in all lanes, or different in each. A rate far below that of constant indices means local memory.",
+        "Its indices are constants, the same in all lanes, or different in each. A low rate means local memory, or registers that are costly to select.",
     ),
     (
         "shared.stride",

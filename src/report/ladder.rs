@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::advice::advice;
+use super::advice::{advice, disturbance};
 use super::csv::Tidy;
 use super::document::{Part, figure, foreign_tuning, table, word};
 use super::levels::confidence_word;
@@ -11,6 +11,7 @@ use crate::hardware::{Bytes, Tier, significant};
 use crate::probe::{Conclusion, Estimate, Map, Measurement};
 
 pub(super) const CACHE: &str = "Cache";
+const UNKNOWN: &str = "unknown";
 const CURVE_TITLE: &str = "Latency against working set";
 
 /// One level of the hierarchy, as it is shown. What was not measured is empty.
@@ -30,6 +31,7 @@ impl Describe for Map {
         let mut parts = vec![Part::Title(self.adapter.to_string()), Part::Note(facts.trim_start_matches(", ").into())];
         parts.extend(foreign_tuning(self.tuning(), &self.adapter));
         parts.extend(self.partial.then(|| Part::Heading("Partial result: not every probe finished.".into())));
+        parts.extend(disturbance(self).map(Part::Heading));
         let row = |Rung { name, tier, size, latency, bandwidth }| {
             [name, tier.wgsl.into(), tier.scope.into(), size, latency, bandwidth]
         };
@@ -38,6 +40,9 @@ impl Describe for Map {
             3,
             rungs(self).into_iter().map(row),
         ));
+        if ["constant", "texture"].iter().any(|group| self.measurement(&format!("{group}.latency")).is_some()) {
+            parts.push(Part::Note("The rows of constant and texture memory describe their caches.".into()));
+        }
         if self.tuning().runs_on_cpu() {
             let note = "This is a software adapter, so the levels are the CPU's. * marks a figure that is bound by instruction issue, not memory.";
             parts.push(Part::Note(note.into()));
@@ -64,7 +69,8 @@ impl Describe for Map {
         parts.retain(|part| {
             !matches!(part, Part::LatencyPlot { .. }) && !matches!(part, Part::Heading(title) if title == CURVE_TITLE)
         });
-        parts.insert(2, Part::Diagram(rungs(self)));
+        let ladder = parts.iter().position(|part| matches!(part, Part::Table(_))).unwrap_or(parts.len());
+        parts.insert(ladder, Part::Diagram(rungs(self)));
         parts.push(Part::Heading("Curves".into()));
         parts.extend(super::curves::charts(&[("", self)]).into_iter().map(Part::Chart));
         let conclusion = |c: &Conclusion| {
@@ -76,7 +82,7 @@ impl Describe for Map {
             [
                 m.id.clone(),
                 m.method.clone().unwrap_or_default(),
-                figure(value, &m.unit),
+                figure(value, &m.unit) + if m.estimate.disturbed { "?" } else { "" },
                 interval,
                 samples.to_string(),
                 word(clock),
@@ -155,11 +161,18 @@ impl Describe for Map {
     }
 }
 
+/// What follows a figure that is not to be taken as it stands.
+fn mark(measurement: &Measurement) -> &'static str {
+    match (measurement.estimate.disturbed, measurement.issue_bound) {
+        (true, _) => "?",
+        (_, true) => "*",
+        _ => " ",
+    }
+}
+
 pub(super) fn rungs(map: &Map) -> Vec<Rung> {
     let figure = |id: &str| {
-        let cell = |m: &Measurement| {
-            format!("{} {}{}", significant(m.estimate.value), m.unit, if m.issue_bound { "*" } else { " " })
-        };
+        let cell = |m: &Measurement| format!("{} {}{}", significant(m.estimate.value), m.unit, mark(m));
         map.measurement(id).map_or_else(String::new, cell)
     };
     let rung = |tier: Tier, bytes: Option<u64>, latency: &str, bandwidth: &str| Rung {
@@ -170,26 +183,32 @@ pub(super) fn rungs(map: &Map) -> Vec<Rung> {
         bandwidth: figure(bandwidth),
     };
     let limits = map.limits;
+    let cache_bytes = |group: &str| map.value(&format!("{group}.cache.bytes")).map(|bytes| bytes as u64);
     let budget = map.value("register.budget").map_or_else(String::new, |values| format!("{values} words"));
     let mut rungs = vec![
         Rung { size: budget, ..rung(Tier::REGISTERS, None, "", "register.rate") },
         rung(Tier::LOCAL, None, "", "local.bandwidth"),
         rung(Tier::SHARED, Some(limits.workgroup_bytes), "shared.latency", "shared.bandwidth"),
-        rung(Tier::CONSTANT, Some(limits.uniform_binding_bytes), "constant.latency", "constant.bandwidth"),
-        rung(
-            Tier::TEXTURE,
-            map.value("texture.cache.bytes").map(|bytes| bytes as u64),
-            "texture.latency",
-            "texture.load2d.tile",
-        ),
+        rung(Tier::CONSTANT, cache_bytes("constant"), "constant.latency", "constant.bandwidth"),
+        rung(Tier::TEXTURE, cache_bytes("texture"), "texture.latency", "texture.bandwidth"),
     ];
-    for (index, cache) in map.levels.caches.iter().enumerate() {
+    let steps = map.levels.steps();
+    for (index, cache) in steps.iter().enumerate() {
+        if !map.levels.caches.contains(cache) {
+            let tier = Tier { cuda: CACHE, wgsl: "(automatic)", scope: UNKNOWN };
+            rungs.push(Rung {
+                name: format!("{} cache?", cache.name),
+                size: UNKNOWN.into(),
+                ..rung(tier, None, "", "")
+            });
+            continue;
+        }
         let scope = match map.value(&cache.id("private")) {
             Some(1.0) => "SM",
-            Some(_) if index + 1 == map.levels.caches.len() => "device",
+            Some(_) if index + 1 == steps.len() => "device",
             Some(_) => "SMs",
-            None if index == 0 => "SM",
-            None => "unknown",
+            None if map.levels.first_cache() == Some(cache) => "SM",
+            None => UNKNOWN,
         };
         let doubt = if confidence_word(cache.confidence) == "low" { "~" } else { "" };
         rungs.push(Rung {
@@ -211,6 +230,6 @@ pub(super) fn rungs(map: &Map) -> Vec<Rung> {
         rung(Tier::HOST_TO_DEVICE, None, "", "transfer.pinned.h2d"),
         rung(Tier::DEVICE_TO_HOST, None, "", "transfer.pinned.d2h"),
     ]);
-    rungs.retain(|rung| !rung.latency.is_empty() || !rung.bandwidth.is_empty());
+    rungs.retain(|rung| !rung.latency.is_empty() || !rung.bandwidth.is_empty() || rung.size == UNKNOWN);
     rungs
 }

@@ -1,26 +1,40 @@
-//! Brings the GPU's clocks up before measuring, and sees afterwards whether they stayed there.
+//! Brings the GPU's clocks up before measuring, and finds roughly how fast it is, which the probes' sizes follow.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
-use super::context::{Context, wgsl};
-use super::lanes::filling_threads;
-use crate::gpu::{Error, Gpu, Result};
+use super::check::Expected;
+use super::kernels::{Kernels, wgsl};
+use super::queue::Queue;
+use crate::gpu::{Error, Result};
+use crate::hardware::MIB;
 use crate::launch::{Kernel, Launch};
-use crate::memory::DeviceBuffer;
+use crate::memory::{DeviceBuffer, Slice};
 
 const LANES: u32 = 64;
+pub(crate) const STEPS_A_TURN: u32 = 4;
 /// Within the loop limit of Mesa 22.
 pub(crate) const MAX_TURNS: u32 = 32_768;
 /// Long enough that submitting is a small part of the wall time.
 const RUN_SECONDS: f64 = 0.01;
+/// A kernel has settled once a run is no faster than this share of the best so far.
+const STEADY: f64 = 0.98;
+/// Timestamps that never cover this much of a long run's wall time are wrong.
+const LEAST_AGREEMENT: f64 = 0.5;
 
-/// The twin of `ramp.wgsl`.
-pub(crate) fn has_spun(ends: &[u32], turns: u32, idle_bits: u32) -> bool {
-    let spin = |x: u32, _| (x ^ (x >> 13)).wrapping_mul(0x9e37_79b1);
-    let spun: Vec<u32> = (1..=LANES).map(|start| (0..4 * turns).fold(start, spin)).collect();
-    ends.iter().zip(0_u32..).all(|(end, id)| match (id & idle_bits).count_ones() % 2 {
-        0 => *end == spun[(id % LANES) as usize],
-        _ => *end == id % LANES + 1,
+/// The twin of `ramp.wgsl`, for `threads` invocations.
+pub(crate) fn spun(threads: u64, turns: u32, idle_bits: u32) -> Expected {
+    // All lanes at once, which the compiler can vectorise.
+    let mut spun: Vec<u32> = (1..=LANES).collect();
+    for _ in 0..STEPS_A_TURN * turns {
+        spun.iter_mut().for_each(|x| *x = (*x ^ (*x >> 13)).wrapping_mul(0x9e37_79b1));
+    }
+    if idle_bits == 0 {
+        return Expected::Repeating(spun);
+    }
+    Expected::sampled(threads, |id| match (id & idle_bits).count_ones() % 2 {
+        0 => spun[(id % LANES) as usize],
+        _ => id % LANES + 1,
     })
 }
 
@@ -28,15 +42,15 @@ pub(crate) fn has_spun(ends: &[u32], turns: u32, idle_bits: u32) -> bool {
 pub(crate) struct Spinner {
     kernel: Kernel,
     ends: DeviceBuffer<u32>,
-    turns: u32,
+    pub(crate) turns: u32,
 }
 
 impl Spinner {
-    pub(crate) fn new(gpu: &Gpu) -> Result<Self> {
+    pub(crate) fn new(kernels: &Kernels, threads: u64) -> Result<Self> {
         Ok(Self {
-            kernel: wgsl!("ramp.wgsl").compile(gpu, &[])?,
-            ends: gpu.alloc(filling_threads(gpu) as usize)?,
-            turns: 64,
+            kernel: kernels.get(wgsl!("ramp.wgsl"), &[])?,
+            ends: kernels.gpu().alloc(threads as usize)?,
+            turns: 1,
         })
     }
 
@@ -47,54 +61,72 @@ impl Spinner {
 
     /// Makes later launches about `factor` times as long.
     pub(crate) fn scale(&mut self, factor: f64) {
-        self.turns = ((f64::from(self.turns) * factor) as u32).clamp(1, MAX_TURNS);
+        self.turns = ((f64::from(self.turns) * factor).ceil() as u32).clamp(1, MAX_TURNS);
     }
 
-    pub(crate) fn is_correct(&self) -> Result<bool> {
-        Ok(has_spun(&self.ends.to_vec()?, self.turns, 0))
-    }
-
-    fn least_seconds(&mut self) -> Result<f64> {
-        let least = (0..3)
-            .try_fold(f64::INFINITY, |least, _| Ok::<_, Error>(least.min(self.launch().time_batch(1)?.seconds)))?;
-        self.is_correct()?.then_some(least).ok_or_else(|| Error::WrongResult { what: "the warm-up kernel".into() })
+    /// Its output, and what that must be.
+    pub(crate) fn output(&self) -> Result<(Slice<'_, u32>, Expected)> {
+        Ok((self.ends.slice(..)?, spun(self.ends.len() as u64, self.turns, 0)))
     }
 }
 
-pub(crate) struct Ramp {
-    spinner: Spinner,
-    settled_seconds: f64,
+/// Runs a fixed kernel of `threads` until it stops getting faster, and for `least_seconds`. Returns its steps a second.
+pub(crate) fn ramp_up(kernels: &Kernels, threads: u64, least_seconds: f64, interrupted: &AtomicBool) -> Result<f64> {
+    const MOST_GROWTH: f64 = 8.0;
+    let start = Instant::now();
+    let mut spinner = Spinner::new(kernels, threads)?;
+    spinner.launch().time_batch(1)?;
+    let mut best_seconds = f64::INFINITY;
+    let mut best_wall_seconds = f64::INFINITY;
+    let mut best_agreement = 0.0_f64;
+    loop {
+        if interrupted.load(Ordering::Relaxed) {
+            return Err(Error::Interrupted);
+        }
+        let wall = Instant::now();
+        let seconds = spinner.launch().time_batch(1)?.seconds;
+        let wall_seconds = wall.elapsed().as_secs_f64();
+        best_agreement = best_agreement.max(seconds / wall_seconds);
+        if wall_seconds < RUN_SECONDS && spinner.turns < MAX_TURNS {
+            spinner.scale((1.2 * RUN_SECONDS / wall_seconds).min(MOST_GROWTH));
+            best_seconds = f64::INFINITY;
+            best_wall_seconds = f64::INFINITY;
+            continue;
+        }
+        let is_steady = seconds > STEADY * best_seconds;
+        best_seconds = best_seconds.min(seconds);
+        best_wall_seconds = best_wall_seconds.min(wall_seconds);
+        if is_steady && start.elapsed().as_secs_f64() >= least_seconds {
+            break;
+        }
+    }
+    // Some drivers give a wrong tick length, or stamp the recording of work and not its running.
+    if best_agreement < LEAST_AGREEMENT {
+        kernels.gpu().distrust_timestamps();
+    }
+    Ok((threads * u64::from(STEPS_A_TURN * spinner.turns)) as f64 / best_wall_seconds)
 }
 
-impl Ramp {
-    /// Runs a fixed kernel until it stops getting faster.
-    pub(crate) fn up(context: &Context<'_>) -> Result<Self> {
-        let (gpu, start) = (context.gpu, Instant::now());
-        let least_seconds = if gpu.is_software() { 0.0 } else { context.effort().pick(0.15, 0.4, 1.0) };
-        let mut spinner = Spinner::new(gpu)?;
-        spinner.launch().time_batch(1)?;
-        let (mut best_seconds, mut steady, mut best_agreement) = (f64::INFINITY, false, 0.0_f64);
-        while !steady || start.elapsed().as_secs_f64() < least_seconds {
-            context.harness.check_interrupt()?;
-            let wall = Instant::now();
-            let seconds = spinner.launch().time_batch(1)?.seconds;
-            let wall_seconds = wall.elapsed().as_secs_f64();
-            best_agreement = best_agreement.max(seconds / wall_seconds);
-            (steady, best_seconds) = (seconds > 0.98 * best_seconds, best_seconds.min(seconds));
-            if wall_seconds < RUN_SECONDS && spinner.turns < MAX_TURNS {
-                spinner.scale((1.2 * RUN_SECONDS / wall_seconds).min(8.0));
-                (steady, best_seconds) = (false, f64::INFINITY);
-            }
+/// Roughly the bytes a second that a kernel writes to device memory. Round trips count, so it errs on the slow side.
+pub(crate) fn write_rate(queue: &mut Queue) -> Result<f64> {
+    const BYTES: u64 = 16 * MIB;
+    const ENOUGH_SECONDS: f64 = 0.008;
+    let mut words = queue.gpu().alloc::<u32>(BYTES as usize / 4)?;
+    let mut fill = |queue: &mut Queue, times: u32| {
+        let start = Instant::now();
+        for _ in 0..times {
+            queue.generate(words.slice_mut(..)?, 0, 0, u32::MAX)?;
         }
-        // Some drivers give a wrong tick length, or stamp the recording of work and not its running.
-        if best_agreement < 0.5 {
-            gpu.distrust_timestamps();
+        words.wait().map(|()| start.elapsed().as_secs_f64())
+    };
+    // The first compiles the kernel and touches the pages.
+    fill(queue, 1)?;
+    let mut times = 1;
+    loop {
+        let seconds = fill(queue, times)?;
+        if seconds >= ENOUGH_SECONDS {
+            return Ok((u64::from(times) * BYTES) as f64 / seconds.min(fill(queue, times)?));
         }
-        Ok(Self { settled_seconds: spinner.least_seconds()?, spinner })
-    }
-
-    /// The kernel's time now, over its time once the clocks had settled.
-    pub(crate) fn drift(mut self) -> Result<f64> {
-        Ok(self.spinner.least_seconds()? / self.settled_seconds)
+        times *= 2;
     }
 }

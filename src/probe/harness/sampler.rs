@@ -1,357 +1,280 @@
-//! The one way that every figure is taken: calibrate, cancel fixed costs, sample, check the output.
+//! Takes one round's samples of a benchmark: its points in turn, with the reference kernel between them.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use super::stats::{Estimator, Interval};
-use super::yardstick::{self, Yardstick};
-use crate::gpu::{Clock, Error, Result, Timing};
+use super::benchmark::Benchmark;
+use super::calibrate::{Calibration, FixedCosts};
+use super::gauge::Gauge;
+use super::queue::{Queue, Run};
+use super::series::{Estimate, Sample, Series};
+use super::settings::Settings;
+use super::stats::median;
+use crate::gpu::{Error, Result};
 
-/// Work that can be timed, in units of its own choosing.
-pub trait Workload {
-    /// Does `units` of work. With 0 it pays only the fixed costs, which the harness subtracts.
-    fn run(&mut self, units: u32) -> Result<Timing>;
+/// Work that is queued before the host waits for it. More would only make Ctrl-C and deadlines slower to act.
+const BATCH_SECONDS: f64 = 0.04;
+/// Curves of up to this many points get the samples for an interval over the rounds, whatever the time.
+const SHORT_CURVE: usize = 8;
+/// A sample that takes this long is taken only once a round, unless time is left.
+const COSTLY_SECONDS: f64 = 0.02;
+/// Passes beyond the planned ones, for points that refining adds or that lose their samples.
+const SPARE_PASSES: usize = 6;
+/// A run this many times as fast as its calibration said was calibrated during a stall.
+const STALLED_CALIBRATION: f64 = 4.0;
 
-    /// Whether the output of the last run equals what the CPU computes.
-    fn is_correct(&mut self) -> Result<bool>;
-
-    /// The most units that one run may do.
-    fn max_units(&self) -> u32 {
-        1024
-    }
-
-    /// Whether one unit is long enough to time and leaves nothing warm, so that no run need come before the first.
-    fn is_always_cold(&self) -> bool {
-        false
-    }
+/// A benchmark's samples from all rounds so far.
+#[derive(Default)]
+pub(crate) struct Sweep {
+    series: BTreeMap<u64, Series>,
+    /// The points that [`Benchmark::refine`] has added.
+    refined: BTreeSet<u64>,
 }
 
-/// What one unit of a [`Workload`] amounts to.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Quantity {
-    /// Bytes moved. The figure is the median rate, in GB/s.
-    Bytes(u64),
-    /// Independent operations. The figure is the median rate, in billions a second.
-    Operations(u64),
-    /// Steps that each wait for the one before. The figure is the least time a step, in ns.
-    Steps(u64),
+/// What to sample in one round.
+pub(crate) struct Request<'a> {
+    /// Names the benchmark in an error.
+    pub(crate) id: &'a str,
+    pub(crate) xs: &'a [u64],
+    /// Until when samples are taken beyond the fewest.
+    pub(crate) deadline: Instant,
+    /// Whether the output is checked. Samples that are not may only choose between kernels.
+    pub(crate) checks: bool,
 }
 
-impl Quantity {
-    pub(crate) fn unit(self) -> &'static str {
-        match self {
-            Self::Bytes(_) => "GB/s",
-            Self::Operations(_) => "Gop/s",
-            Self::Steps(_) => "ns",
-        }
-    }
-
-    fn estimator(self) -> Estimator {
-        if matches!(self, Self::Steps(_)) { Estimator::Minimum } else { Estimator::Median }
-    }
-
-    fn figure(self, seconds_a_unit: f64) -> f64 {
-        match self {
-            Self::Bytes(count) | Self::Operations(count) => count as f64 / seconds_a_unit / 1e9,
-            Self::Steps(count) => seconds_a_unit / count as f64 * 1e9,
-        }
-    }
+/// A sample that is queued.
+struct Visit {
+    x: u64,
+    short: Option<Run>,
+    long: Run,
+    /// Which of the batch's readings comes before it.
+    reading: Option<usize>,
+    /// How many times as long it took for other processes on its cores.
+    slowdown: f64,
 }
 
-/// A figure in the unit of its [`Quantity`].
-#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
-pub struct Estimate {
-    /// A median; for latency, a minimum.
-    pub value: f64,
-    /// The lower end of its interval.
-    pub low: f64,
-    /// The upper end: of a 95% interval for a median (with under six samples, their range); the median for a minimum.
-    pub high: f64,
-    /// How many timed runs it rests on.
-    pub samples: usize,
-    /// What timed them.
-    pub clock: Clock,
-    /// On a software adapter, the time of the [`Yardstick`] beside them. It is longer while other work shares the cores.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub yardstick_seconds: Option<f64>,
+pub(crate) struct Sampler<'a> {
+    pub(crate) queue: Queue,
+    pub(crate) gauge: Gauge,
+    pub(crate) settings: &'a Settings,
+    pub(crate) round: u32,
+    /// Samples that this round takes of each cheap point of a short curve.
+    pub(crate) quota: usize,
+    interrupted: &'a AtomicBool,
+    visits: Vec<Visit>,
+    queued_seconds: f64,
 }
 
-impl Estimate {
-    /// The median of `times` in seconds, with its interval. `readings` are a [`Yardstick`]'s, one for each, or none.
-    pub fn of_times(times: &[Timing], readings: &[f64]) -> Option<Self> {
-        let (clock, seconds) = on_one_clock(times);
-        let Interval { value, low, high } = Estimator::Median.estimate(&seconds)?;
-        let yardstick_seconds = yardstick::at_median(times.iter().map(|time| time.seconds), readings);
-        Some(Self { value, low, high, samples: seconds.len(), clock, yardstick_seconds })
-    }
-}
-
-/// A rejected timestamp leaves a wall time, which must not be mixed with the others.
-fn on_one_clock(times: &[Timing]) -> (Clock, Vec<f64>) {
-    let stamped = times.iter().filter(|time| time.clock == Clock::Gpu).count();
-    let clock = if 2 * stamped > times.len() { Clock::Gpu } else { Clock::Wall };
-    (clock, seconds_on(times, clock))
-}
-
-fn seconds_on(times: &[Timing], clock: Clock) -> Vec<f64> {
-    times.iter().filter(|time| time.clock == clock).map(|time| time.seconds).collect()
-}
-
-/// No run is planned to be longer, which is far below any watchdog.
-const LONGEST_RUN_SECONDS: f64 = 0.04;
-/// A run is at least this many times its fixed costs, so that their noise is diluted.
-const FIXED_COST_RATIO: f64 = 3.0;
-const MAX_SAMPLES: usize = 200;
-const MOST_RESTARTS: usize = 3;
-
-/// Rules that hold for a whole map.
-#[derive(Clone, Copy)]
-pub(crate) struct Harness<'a> {
-    /// The shortest run that the timer resolves well.
-    pub(crate) shortest_run_seconds: f64,
-    pub(crate) tolerance: f64,
-    pub(crate) fewest_samples: usize,
-    /// Sweeps of a short curve that no deadline cuts.
-    pub(crate) whole_sweeps: usize,
-    pub(crate) interrupted: &'a AtomicBool,
-    pub(crate) yardstick: Option<&'a Yardstick>,
-}
-
-/// The samples of one figure, which may be gathered over several visits.
-pub(crate) struct Series {
-    quantity: Quantity,
-    /// Of each run. Before calibration, a guess.
-    pub(crate) units: u32,
-    fixed: Vec<Timing>,
-    runs: Vec<Timing>,
-    /// The yardstick's, after each run.
-    readings: Vec<f64>,
-    pub(crate) spent: Duration,
-}
-
-impl Series {
-    pub(crate) fn new(quantity: Quantity) -> Self {
-        Self { quantity, units: 1, fixed: Vec::new(), runs: Vec::new(), readings: Vec::new(), spent: Duration::ZERO }
+impl<'a> Sampler<'a> {
+    pub(crate) fn new(queue: Queue, gauge: Gauge, settings: &'a Settings, interrupted: &'a AtomicBool) -> Self {
+        Self { queue, gauge, settings, round: 0, quota: 1, interrupted, visits: Vec::new(), queued_seconds: 0.0 }
     }
 
-    /// `None` without samples, or where the work cannot be told from its fixed costs.
-    pub(crate) fn estimate(&self) -> Option<Estimate> {
-        let (estimator, (clock, seconds)) = (self.quantity.estimator(), on_one_clock(&self.runs));
-        let fixed = estimator.estimate(&seconds_on(&self.fixed, clock)).map_or(0.0, |fixed| fixed.value);
-        let run = estimator.estimate(&seconds).filter(|run| run.low > 1.1 * fixed)?;
-        let [value, a, b] =
-            [run.value, run.low, run.high].map(|t| self.quantity.figure((t - fixed) / f64::from(self.units)));
-        let yardstick_seconds = yardstick::at_median(self.runs.iter().map(|run| run.seconds), &self.readings);
-        Some(Estimate { value, low: a.min(b), high: a.max(b), samples: seconds.len(), clock, yardstick_seconds })
+    /// Each of `xs` and of the refined points that has a figure, in ascending order.
+    pub(crate) fn estimates(&self, sweep: &Sweep, xs: &[u64]) -> Vec<(u64, Estimate)> {
+        let estimate = |x: u64| {
+            let mut estimate = sweep.series.get(&x)?.estimate(self.gauge.quiet_seconds())?;
+            // A GPU's reference kernel is sized anew in each run, so its time means nothing in another.
+            estimate.yardstick_seconds.take_if(|_| !self.settings.tuning.runs_on_cpu());
+            Some((x, estimate))
+        };
+        points(sweep, xs).into_iter().filter_map(estimate).collect()
     }
 
-    pub(crate) fn len(&self) -> usize {
-        self.runs.len()
-    }
-
-    fn is_tight(&self, tolerance: f64) -> bool {
-        self.quantity.estimator().is_tight(&on_one_clock(&self.runs).1, tolerance)
-    }
-}
-
-impl Harness<'_> {
-    pub(crate) fn check_interrupt(&self) -> Result<()> {
-        if self.interrupted.load(Ordering::Relaxed) { Err(Error::Interrupted) } else { Ok(()) }
-    }
-
-    /// Samples until the interval is tight or `deadline` has passed.
-    pub(crate) fn measure(
-        &self,
-        what: &str,
-        quantity: Quantity,
-        work: &mut dyn Workload,
-        deadline: Instant,
-    ) -> Result<Series> {
-        let mut series = Series::new(quantity);
-        let fewest_samples = self.fewest_samples - usize::from(work.is_always_cold());
-        self.visit(what, &mut series, work, |series| {
-            let count = series.runs.len();
-            count >= MAX_SAMPLES
-                || (count >= fewest_samples && (Instant::now() >= deadline || series.is_tight(self.tolerance)))
-        })?;
-        Ok(series)
-    }
-
-    /// Adds `count` samples to `series`.
-    pub(crate) fn sample(&self, what: &str, series: &mut Series, work: &mut dyn Workload, count: usize) -> Result<()> {
-        let wanted = series.runs.len() + count;
-        self.visit(what, series, work, |series| series.runs.len() >= wanted)
-    }
-
-    /// A stall during calibration leaves runs too short to tell from their fixed costs, so such a series starts anew.
-    fn visit(
-        &self,
-        what: &str,
-        series: &mut Series,
-        work: &mut dyn Workload,
-        enough: impl Fn(&Series) -> bool,
+    /// Adds this round's samples to `sweep`. They are kept only once the output behind them is found correct.
+    pub(crate) fn sample(
+        &mut self,
+        sweep: &mut Sweep,
+        benchmark: &mut dyn Benchmark,
+        request: &Request<'_>,
     ) -> Result<()> {
-        self.gather(what, series, work, &enough)?;
-        for _ in 0..MOST_RESTARTS {
-            if series.estimate().is_none() {
-                *series = Series { units: series.units, spent: series.spent, ..Series::new(series.quantity) };
-                self.gather(what, series, work, &enough)?;
+        let outcome = self.sample_in_passes(sweep, benchmark, request);
+        if outcome.is_err() {
+            self.visits.clear();
+            self.gauge.forget_queued();
+            // Only to empty the queue: the first error is the one to report.
+            let _ = self.queue.collect();
+        }
+        outcome
+    }
+
+    fn sample_in_passes(
+        &mut self,
+        sweep: &mut Sweep,
+        benchmark: &mut dyn Benchmark,
+        request: &Request<'_>,
+    ) -> Result<()> {
+        let mut spent: BTreeMap<u64, Duration> = BTreeMap::new();
+        for _ in 0..self.most_samples() + SPARE_PASSES {
+            let xs = points(sweep, request.xs);
+            // Costly points sit out until the others have caught up.
+            let allowance_seconds = 2.0 * median(spent.values().map(Duration::as_secs_f64));
+            let mut neighbour_units = 1;
+            let mut has_visited = false;
+            for &x in &xs {
+                let has_time = Instant::now() < request.deadline
+                    && spent.get(&x).is_none_or(|spent| spent.as_secs_f64() <= allowance_seconds);
+                let is_due = sweep.series.get(&x).is_none_or(|series| {
+                    let is_cheap = xs.len() <= SHORT_CURVE && series.lengths.long_seconds < COSTLY_SECONDS;
+                    self.wants_sample(series, benchmark.fewest_samples(x), is_cheap, has_time)
+                });
+                if is_due {
+                    *spent.entry(x).or_default() += self.visit(sweep, benchmark, request, x, neighbour_units)?;
+                    has_visited = true;
+                }
+                // Work is cheap to calibrate from a neighbour's, but it may be many times slower here.
+                neighbour_units = sweep.series.get(&x).map_or(1, |series| series.lengths.long.div_ceil(2));
             }
+            if !has_visited {
+                break;
+            }
+            self.collect(sweep, request.id)?;
+            let curve = self.estimates(sweep, request.xs).into_iter().map(|(x, estimate)| (x as f64, estimate.value));
+            sweep.refined.extend(benchmark.refine(&curve.collect::<Vec<_>>()));
         }
         Ok(())
     }
 
-    /// Samples are kept only once the output behind them is found correct.
-    fn gather(
-        &self,
-        what: &str,
-        series: &mut Series,
-        work: &mut dyn Workload,
-        enough: impl Fn(&Series) -> bool,
-    ) -> Result<()> {
-        self.check_interrupt()?;
-        if series.fixed.is_empty() {
-            // Outside `spent`, since it may compile a kernel.
-            series.fixed.push(work.run(0)?);
-        }
-        let (start, checked) = (Instant::now(), series.runs.len());
-        let mut checked_runs = || {
-            if series.runs.is_empty() && !work.is_always_cold() {
-                self.calibrate(series, work)?;
-            }
-            for taken in 0.. {
-                if (taken == 0 && series.fixed.len() < 5) || series.runs.len() % 4 == 3 {
-                    series.fixed.push(work.run(0)?);
-                }
-                series.runs.push(work.run(series.units)?);
-                series.readings.extend(self.yardstick.map(Yardstick::seconds).transpose()?);
-                if enough(series) {
-                    break;
-                }
-                self.check_interrupt()?;
-            }
-            work.is_correct()?.then_some(()).ok_or_else(|| Error::WrongResult { what: what.into() })
-        };
-        let outcome = checked_runs().inspect_err(|_| {
-            series.runs.truncate(checked);
-            series.readings.truncate(checked);
-        });
-        series.spent += start.elapsed();
-        outcome
+    /// Of a point in one round.
+    fn most_samples(&self) -> usize {
+        self.settings.effort.pick(4, 6, 8)
     }
 
-    /// Scales the work until a run dwarfs the timer's step and the fixed costs. These runs also warm up.
-    fn calibrate(&self, series: &mut Series, work: &mut dyn Workload) -> Result<()> {
-        series.fixed.push(work.run(0)?);
-        let fixed = series.fixed[0].seconds.min(series.fixed[1].seconds);
-        let target = self.shortest_run_seconds.max(FIXED_COST_RATIO * fixed).min(LONGEST_RUN_SECONDS);
-        let most = work.max_units();
-        let mut units = series.units.min(most);
-        loop {
-            let mut net = work.run(units)?.seconds - fixed;
-            // One slow run, as when the system took the core away, must not end the search.
-            if (0.5 * target..8.0 * target).contains(&net) {
-                net = net.min(work.run(units)?.seconds - fixed);
-            }
-            let growth = if net > 0.0 { (target / net).min(32.0) } else { 32.0 };
-            let done = growth <= 2.0 || units >= most;
-            units = ((f64::from(units) * growth).ceil() as u32).min(most);
-            if done {
-                series.units = units;
-                return Ok(());
-            }
+    fn wants_sample(&self, series: &Series, fewest: usize, is_cheap: bool, has_time: bool) -> bool {
+        let taken = series.of_round(self.round).count();
+        let fewest = if is_cheap { fewest.max(self.quota) } else { fewest };
+        let has_quiet_sample = series.of_round(self.round).any(|sample| sample.is_quiet(self.gauge.quiet_seconds()));
+        let is_settled = has_quiet_sample && series.is_tight(self.round, self.settings.effort.pick(0.03, 0.01, 0.003));
+        // Slow samples are taken again at once. If the spell lasts, a later round must do.
+        let is_retaken = is_cheap && !has_quiet_sample && taken == fewest;
+        taken < fewest || is_retaken || (has_time && !is_settled && taken < self.most_samples())
+    }
+
+    /// Queues a sample of `x`, and returns what that cost. The round's first is checked.
+    fn visit(
+        &mut self,
+        sweep: &mut Sweep,
+        benchmark: &mut dyn Benchmark,
+        request: &Request<'_>,
+        x: u64,
+        first_guess: u32,
+    ) -> Result<Duration> {
+        /// A point gets one more sample for each time this long that selecting it takes, up to a few.
+        const SELECTING_A_SAMPLE: Duration = Duration::from_millis(20);
+        const MOST_EXTRA_SAMPLES: u128 = 3;
+        if self.interrupted.load(Ordering::Relaxed) {
+            return Err(Error::Interrupted);
         }
+        let start = Instant::now();
+        benchmark.select(&mut self.queue, x)?;
+        let selecting = start.elapsed();
+        if !sweep.series.contains_key(&x) {
+            self.collect(sweep, request.id)?;
+            sweep.series.insert(x, self.calibrate(benchmark, x, first_guess)?);
+        }
+        let start = Instant::now();
+        let series = &sweep.series[&x];
+        let lengths = series.lengths;
+        let is_latency = series.quantity.is_latency();
+        let must_check = request.checks && series.of_round(self.round).next().is_none();
+        let is_gauged = self.settings.tuning.runs_on_cpu() || !benchmark.is_whole_job();
+        // A short run from cold caches would make the slope too flat, and the figure too good.
+        if lengths.short > 0 {
+            benchmark.run(&mut self.queue, 1)?;
+        }
+        let extra_samples = (selecting.as_micros() / SELECTING_A_SAMPLE.as_micros()).min(MOST_EXTRA_SAMPLES);
+        for sample in 0..=extra_samples {
+            let reading =
+                is_gauged.then(|| self.gauge.read_if_due(&mut self.queue, lengths.long_seconds)).transpose()?;
+            let short =
+                (lengths.short > 0).then(|| self.queue.run(|queue| benchmark.run(queue, lengths.short))).transpose()?;
+            let checks = must_check && sample == 0;
+            if checks {
+                benchmark.wipe(&mut self.queue)?;
+            }
+            let (long, slowdown) =
+                self.gauge.contention.slowdown_of(|| self.queue.run(|queue| benchmark.run(queue, lengths.long)));
+            let long = long?;
+            // A least time is one that was not interrupted.
+            let slowdown = if is_latency { 1.0 } else { slowdown };
+            if checks {
+                benchmark.check(&mut self.queue)?;
+            }
+            self.visits.push(Visit { x, short, long, reading, slowdown });
+            self.queued_seconds += lengths.long_seconds;
+        }
+        let cost = selecting + start.elapsed().max(Duration::from_secs_f64(lengths.long_seconds));
+        if self.queued_seconds >= BATCH_SECONDS {
+            self.collect(sweep, request.id)?;
+        }
+        Ok(cost)
+    }
+
+    fn calibrate(&mut self, benchmark: &mut dyn Benchmark, x: u64, first_guess: u32) -> Result<Series> {
+        let quantity = benchmark.quantity(x);
+        let fixed_costs = match (benchmark.is_whole_job(), quantity.is_latency()) {
+            (true, _) => FixedCosts::Included,
+            (false, true) => FixedCosts::Apart,
+            (false, false) => FixedCosts::Overlapping,
+        };
+        let calibration = Calibration {
+            fixed_costs,
+            first_guess,
+            max_units: benchmark.max_units(x),
+            shortest_seconds: self.settings.shortest_run_seconds,
+        };
+        let lengths = calibration.run(|lengths| {
+            loop {
+                let runs = lengths.iter().map(|units| self.queue.run(|queue| benchmark.run(queue, *units)));
+                let runs = runs.collect::<Result<Vec<Run>>>()?;
+                let batch = self.queue.collect()?;
+                // Bad timestamps cannot go on for long, as they end the timer's use.
+                if let Some(seconds) = runs.iter().map(|run| Some(batch.timing(run)?.seconds)).collect() {
+                    return Ok(seconds);
+                }
+            }
+        })?;
+        Ok(Series::new(quantity, lengths))
+    }
+
+    /// Waits for the queued samples, and adds them to `sweep`.
+    fn collect(&mut self, sweep: &mut Sweep, id: &str) -> Result<()> {
+        if self.visits.is_empty() {
+            return Ok(());
+        }
+        self.gauge.close_batch(&mut self.queue)?;
+        let batch = self.queue.collect()?;
+        self.queued_seconds = 0.0;
+        if !batch.is_correct {
+            return Err(Error::WrongResult { what: id.into() });
+        }
+        let readings = self.gauge.take_readings(&batch, self.round);
+        for visit in self.visits.drain(..) {
+            let Some(series) = sweep.series.get_mut(&visit.x) else { continue };
+            let short_seconds = visit.short.map_or(Some(0.0), |short| Some(batch.timing(&short)?.seconds));
+            let Some((short_seconds, long)) = short_seconds.zip(batch.timing(&visit.long)) else { continue };
+            let planned_seconds = series.lengths.long_seconds.min(self.settings.shortest_run_seconds);
+            if STALLED_CALIBRATION * long.seconds < planned_seconds {
+                sweep.series.remove(&visit.x);
+                continue;
+            }
+            let around = |before: usize| readings[before..=before + 1].iter().flatten().copied().reduce(f64::max);
+            let reference_seconds = visit.reading.and_then(around).map(|seconds| seconds * visit.slowdown);
+            self.gauge.note_sample(reference_seconds);
+            series.samples.push(Sample {
+                round: self.round,
+                short_seconds,
+                long_seconds: long.seconds,
+                clock: long.clock,
+                reference_seconds,
+            });
+        }
+        Ok(())
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use std::ops::Range;
-
-    use super::*;
-
-    /// A GPU with an invented clock.
-    struct Fake {
-        fixed_seconds: f64,
-        unit_seconds: f64,
-        /// Every so many runs, the timestamps are rejected and a slower wall time comes back.
-        wall_every: usize,
-        correct: bool,
-        /// The runs that take this much longer.
-        stalls: (Range<usize>, f64),
-        log: Vec<f64>,
-    }
-
-    fn fake() -> Fake {
-        Fake {
-            fixed_seconds: 2e-4,
-            unit_seconds: 1e-5,
-            wall_every: usize::MAX,
-            correct: true,
-            stalls: (0..0, 0.0),
-            log: Vec::new(),
-        }
-    }
-
-    impl Workload for Fake {
-        fn run(&mut self, units: u32) -> Result<Timing> {
-            let stall = if self.stalls.0.contains(&self.log.len()) { self.stalls.1 } else { 0.0 };
-            let seconds = self.fixed_seconds + self.unit_seconds * f64::from(units) + stall;
-            self.log.push(seconds);
-            Ok(match self.log.len() % self.wall_every {
-                0 => Timing { seconds: seconds * 3.0, clock: Clock::Wall },
-                _ => Timing { seconds, clock: Clock::Gpu },
-            })
-        }
-
-        fn is_correct(&mut self) -> Result<bool> {
-            Ok(self.correct)
-        }
-    }
-
-    fn measure(quantity: Quantity, work: &mut Fake, interrupted: bool) -> Result<Option<Estimate>> {
-        let interrupted = &AtomicBool::new(interrupted);
-        let harness = Harness {
-            shortest_run_seconds: 1e-3,
-            tolerance: 0.01,
-            fewest_samples: 3,
-            whole_sweeps: 1,
-            interrupted,
-            yardstick: None,
-        };
-        Ok(harness.measure("fake", quantity, work, Instant::now() + Duration::from_secs(3600))?.estimate())
-    }
-
-    #[test]
-    fn fixed_costs_cancel_and_runs_stay_short() {
-        let mut work = fake();
-        let rate = measure(Quantity::Bytes(1_000_000), &mut work, false).unwrap().unwrap();
-        assert!((rate.value - 100.0).abs() < 1e-6, "{rate:?}");
-        assert_eq!((rate.samples, rate.clock), (6, Clock::Gpu));
-        assert!(work.log.iter().all(|seconds| *seconds < 3e-3) && work.log.last().unwrap() > &7e-4);
-        let latency = measure(Quantity::Steps(100), &mut fake(), false).unwrap().unwrap();
-        assert!((latency.value - 100.0).abs() < 1e-6, "{latency:?}");
-    }
-
-    #[test]
-    fn a_stall_during_calibration_loses_no_figure() {
-        let rate = measure(Quantity::Bytes(1_000_000), &mut Fake { stalls: (2..3, 0.05), ..fake() }, false);
-        assert!((rate.unwrap().unwrap().value - 100.0).abs() < 1e-6);
-    }
-
-    #[test]
-    fn wall_times_are_not_mixed_with_timestamps() {
-        let rate = measure(Quantity::Bytes(1_000_000), &mut Fake { wall_every: 4, ..fake() }, false).unwrap().unwrap();
-        assert!((rate.low - 100.0).abs() < 1e-6 && rate.clock == Clock::Gpu, "{rate:?}");
-        let rate = measure(Quantity::Bytes(1_000_000), &mut Fake { wall_every: 1, ..fake() }, false).unwrap().unwrap();
-        assert_eq!(rate.clock, Clock::Wall);
-    }
-
-    #[test]
-    fn wrong_output_and_vanished_work_give_no_figure() {
-        let wrong = measure(Quantity::Bytes(1), &mut Fake { correct: false, ..fake() }, false);
-        assert!(matches!(wrong, Err(Error::WrongResult { .. })));
-        assert_eq!(measure(Quantity::Bytes(1), &mut Fake { unit_seconds: 0.0, ..fake() }, false).unwrap(), None);
-        assert!(matches!(measure(Quantity::Bytes(1), &mut fake(), true), Err(Error::Interrupted)));
-    }
+fn points(sweep: &Sweep, xs: &[u64]) -> Vec<u64> {
+    let all: BTreeSet<u64> = xs.iter().chain(&sweep.refined).copied().collect();
+    all.into_iter().collect()
 }

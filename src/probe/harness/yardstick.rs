@@ -1,73 +1,102 @@
-//! How fast the CPU behind a software adapter is just now.
+//! How fast the adapter is just now.
+//!
+//! A GPU's clocks fall when it idles or grows hot. On a software adapter, another program on a core's second hardware
+//! thread halves every rate for seconds on end. The samples within such a spell agree closely, so only a fixed kernel
+//! beside them can tell it from the truth.
 
 use std::cell::{Cell, RefCell};
 use std::time::{Duration, Instant};
 
-use super::context::wgsl;
-use super::lanes::filling_threads;
-use super::stats::{FEWEST_FOR_TIGHT, median};
+use super::check::Expected;
+use super::kernels::{Kernels, wgsl};
+use super::settings;
+use super::stats::median;
 use crate::gpu::{Error, Gpu, Result};
-use crate::launch::{Argument, Kernel};
-use crate::memory::DeviceBuffer;
-use crate::probe::Curve;
-use crate::probe::probes::register;
+use crate::launch::{Argument, Kernel, Launch};
+use crate::memory::{DeviceBuffer, Slice};
 
-/// Enough independent arithmetic to fill a core's issue slots, for about half a millisecond.
+/// Enough independent arithmetic to fill a core's issue slots.
 const LIVE: u32 = 24;
+/// About half a millisecond on a CPU.
 const TURNS: u32 = 512;
+/// Invocations with an output of their own: 64 KiB.
+const OUTPUTS: u32 = 4096;
 /// A reading serves for this many times as long as it took.
-const REST: u32 = 10;
+pub(crate) const REST: u32 = 10;
 
-/// A fixed kernel to time beside samples on a software adapter.
-///
-/// Another program on a core's second hardware thread halves every rate for seconds on end, and the samples
-/// within that spell agree closely. Only this tells such a spell from a regression.
-pub struct Yardstick {
+/// The twin of `register.wgsl`.
+pub(crate) fn stirred(live: u64, turns: u32) -> Expected {
+    Expected::repeating(64 * 4, |mut carry| {
+        let mut values = vec![0; live as usize / 4];
+        for turn in 0..turns {
+            for value in &mut values {
+                carry = carry.wrapping_add(*value ^ turn);
+                *value = carry;
+            }
+        }
+        carry
+    })
+}
+
+/// Arithmetic on every core, which leaves the caches alone.
+pub(crate) struct ReferenceKernel {
     kernel: Kernel,
-    ends: RefCell<DeviceBuffer<u32>>,
+    ends: DeviceBuffer<u32>,
+    threads: u64,
+    pub(crate) turns: u32,
+}
+
+impl ReferenceKernel {
+    pub(crate) fn new(kernels: &Kernels, threads: u64) -> Result<Self> {
+        Ok(Self {
+            kernel: kernels.get(wgsl!("register.wgsl"), &[])?,
+            ends: kernels.gpu().alloc(4 * threads.min(OUTPUTS.into()) as usize)?,
+            threads,
+            turns: TURNS,
+        })
+    }
+
+    pub(crate) fn launch(&mut self) -> Launch<'_> {
+        let launch = self.kernel.launch().set("LIVE", LIVE).set("OUTPUTS", OUTPUTS).value("given", self.turns);
+        launch.bind("ends", Argument::from(&mut self.ends).untyped()).threads(self.threads)
+    }
+
+    /// Its output, and what that must be.
+    pub(crate) fn output(&self) -> Result<(Slice<'_, u32>, Expected)> {
+        Ok((self.ends.slice(..)?, stirred(LIVE.into(), self.turns)))
+    }
+}
+
+/// A fixed kernel to time beside samples on a software adapter, to tell other work on its cores from a regression.
+pub struct Yardstick {
+    reference: RefCell<ReferenceKernel>,
     /// The last reading in seconds, and when the next is due.
     last: Cell<(f64, Instant)>,
-    least_seconds: Cell<f64>,
 }
 
 impl Yardstick {
     /// `None` on a GPU, which has its cores to itself.
     pub fn of(gpu: &Gpu) -> Result<Option<Self>> {
-        if !gpu.is_software() {
+        if !gpu.tuning().runs_on_cpu() {
             return Ok(None);
         }
-        let yardstick = Self {
-            kernel: wgsl!("register.wgsl").compile(gpu, &[])?,
-            ends: RefCell::new(gpu.alloc(4 * filling_threads(gpu) as usize)?),
-            last: Cell::new((0.0, Instant::now())),
-            least_seconds: Cell::new(f64::INFINITY),
-        };
-        yardstick.time()?;
-        let is_right = register::has_stirred(LIVE.into(), TURNS, &yardstick.ends.borrow().to_vec()?);
-        is_right.then_some(Some(yardstick)).ok_or_else(|| Error::WrongResult { what: "the yardstick kernel".into() })
-    }
-
-    fn time(&self) -> Result<f64> {
-        let mut ends = self.ends.borrow_mut();
-        let launch = self.kernel.launch().set("LIVE", LIVE).value("given", TURNS).threads(ends.len() / 4);
-        Ok(launch.bind("ends", Argument::from(&mut *ends).untyped()).time_batch(1)?.seconds)
+        let mut reference = ReferenceKernel::new(&Kernels::new(gpu), settings::cpu_threads())?;
+        reference.launch().time_batch(1)?;
+        let (ends, expected) = reference.output()?;
+        let ends = ends.to_vec()?;
+        if !matches!(expected, Expected::Repeating(period) if ends.chunks(period.len()).all(|chunk| chunk == period)) {
+            return Err(Error::WrongResult { what: "the yardstick kernel".into() });
+        }
+        Ok(Some(Self { reference: RefCell::new(reference), last: Cell::new((0.0, Instant::now())) }))
     }
 
     /// The kernel's time, taken now or a few milliseconds ago.
     pub fn seconds(&self) -> Result<f64> {
         if Instant::now() >= self.last.get().1 {
-            let seconds = self.time()?;
-            self.least_seconds.update(|least| least.min(seconds));
+            let seconds = self.reference.borrow_mut().launch().time_batch(1)?.seconds;
             self.last.set((seconds, Instant::now() + REST * Duration::from_secs_f64(seconds)));
         }
         Ok(self.last.get().0)
-    }
-
-    /// How far a curve of minima can be trusted, from 0 to 1: less with few samples, and while the cores were shared.
-    pub(crate) fn trust(&self, curve: &Curve) -> f64 {
-        let samples = median(curve.points.iter().map(|point| point.estimate.samples as f64));
-        let seconds = median(curve.points.iter().filter_map(|point| point.estimate.yardstick_seconds));
-        (samples / FEWEST_FOR_TIGHT as f64).min(1.0) * (1.25 * self.least_seconds.get() / seconds).min(1.0)
     }
 }
 

@@ -3,7 +3,7 @@
 //! Curves are pairs of a parameter and a figure, in ascending order of the parameter.
 
 use crate::probe::Estimate;
-use crate::probe::harness::stats::{FEWEST_FOR_TIGHT, median};
+use crate::probe::harness::stats::{FEWEST_FOR_INTERVAL, median};
 
 /// A smaller difference between two kernels can come from their instructions alone.
 const LEAST_RATIO: f64 = 1.15;
@@ -12,17 +12,26 @@ fn extremes(points: &[(f64, f64)]) -> (f64, f64) {
     points.iter().fold((f64::INFINITY, 0.0), |(least, most), point| (least.min(point.1), most.max(point.1)))
 }
 
-/// `figure` over `other`, where they differ by more than noise.
-pub(crate) fn ratio(figure: Estimate, other: Estimate) -> Option<f64> {
-    let (ratio, apart) = (figure.value / other.value, figure.low > other.high || figure.high < other.low);
-    (apart && ratio.max(1.0 / ratio) >= LEAST_RATIO).then_some(ratio)
+/// One figure over another.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Ratio {
+    Times(f64),
+    Equal,
+    /// Noise could have made a difference, or hidden one.
+    Unknown,
 }
 
-/// Whether the samples are enough to say anything of a ratio. A few can all fall in a slow spell, which may halve a rate.
-pub(crate) fn can_tell(figure: Estimate, other: Estimate) -> bool {
-    figure.samples.min(other.samples) >= FEWEST_FOR_TIGHT
-        || figure.low > 3.0 * other.high
-        || other.low > 3.0 * figure.high
+pub(crate) fn ratio(figure: Estimate, other: Estimate) -> Ratio {
+    /// A few samples can all fall in a slow spell, but none slows a kernel this much.
+    const BEYOND_ANY_SPELL: f64 = 3.0;
+    let ratio = figure.value / other.value;
+    let gap = (figure.low / other.high).max(other.low / figure.high);
+    let has_enough = figure.samples.min(other.samples) >= FEWEST_FOR_INTERVAL;
+    match ratio.max(1.0 / ratio) {
+        ..LEAST_RATIO if has_enough => Ratio::Equal,
+        _ if gap > BEYOND_ANY_SPELL || (has_enough && gap > 1.0) => Ratio::Times(ratio),
+        _ => Ratio::Unknown,
+    }
 }
 
 /// The last parameter before a rate falls for good below `kept` of its best.
@@ -77,12 +86,30 @@ pub(crate) fn first_stair(times: &[(f64, f64)]) -> Option<(u64, u64)> {
     Some((times[last].0 as u64, times.get(last + 1)?.0 as u64))
 }
 
+/// Points that divide the first stair, until it lies between neighbours.
+pub(crate) fn within_first_stair(times: &[(f64, f64)]) -> Vec<u64> {
+    const PARTS: u64 = 8;
+    let Some((fits, queues)) = first_stair(times) else { return Vec::new() };
+    (fits..queues).step_by((queues - fits).div_ceil(PARTS) as usize).collect()
+}
+
 /// Whether `tried` stayed a hit, as `control` is: within a quarter of `miss_penalty`. About all of it more is a miss,
 /// unless the samples are too scattered to say so.
 pub(crate) fn stayed_a_hit(tried: Estimate, control: Estimate, miss_penalty: f64) -> Option<bool> {
     let share = (tried.value - control.value) / miss_penalty;
     let steady = tried.samples > 2 && tried.high - tried.low < 0.25 * miss_penalty;
     (share.abs() < 0.25 || (steady && (0.5..2.0).contains(&share))).then_some(share < 0.25)
+}
+
+/// Enough strides to tell the bank models apart.
+pub(crate) const FEW_STRIDES: [u32; 10] = [0, 1, 2, 3, 4, 8, 16, 32, 33, 64];
+
+/// Whether strides that would crowd into few banks are slower than odd ones, whatever the banks are.
+pub(crate) fn has_conflicts(rates: &[(f64, f64)]) -> bool {
+    const LEAST_COST: f64 = 1.5;
+    let typical =
+        |is_wanted: fn(f64) -> bool| median(rates.iter().filter(|point| is_wanted(point.0)).map(|point| point.1));
+    typical(|stride| stride % 2.0 == 1.0) >= LEAST_COST * typical(|stride| stride > 0.0 && stride % 32.0 == 0.0)
 }
 
 /// Banks of shared memory, as a curve shows them.
@@ -157,7 +184,7 @@ mod tests {
         let gcd = |stride: f64, count: u32| {
             if stride == 0.0 { 1.0 } else { f64::from(count.min(1 << (stride as u32).trailing_zeros())) }
         };
-        for strides in [(0..=64).collect(), crate::probe::probes::shared::FEW_STRIDES.to_vec()] {
+        for strides in [(0..=64).collect(), FEW_STRIDES.to_vec()] {
             for count in [16, 32, 64] {
                 let expected = Some(BankModel { count, words: 1 });
                 always(takes(&strides, 0.1, |stride| 1.0 / gcd(stride, count)), banks, expected);
@@ -168,6 +195,10 @@ mod tests {
             always(takes(&strides, 0.05, |stride| 1.0 / kepler.ways(stride as u32)), banks, Some(kepler));
             always(takes(&strides, 0.7, |_| 1.0), banks, None);
             always(takes(&strides, 0.1, |stride| 1.0 / (1.0 + stride.min(16.0) / 4.0)), banks, None);
+            // As where only a full conflict costs anything, and little.
+            let mild = || takes(&strides, 0.05, |stride| if stride > 0.0 && stride % 32.0 == 0.0 { 0.5 } else { 1.0 });
+            always(mild(), |rates| (banks(rates), has_conflicts(rates)), (None, true));
+            always(takes(&strides, 0.15, |_| 1.0), has_conflicts, false);
         }
     }
 
@@ -228,12 +259,17 @@ mod tests {
             samples: 9,
             clock: Clock::Gpu,
             yardstick_seconds: None,
+            rounds: None,
+            disturbed: false,
         };
         let ratios = [(8.0, 1.0), (8.0, 7.0), (2.2, 0.0), (1.0, 0.1)]
             .map(|(value, spread)| ratio(figure(value, spread), figure(2.0, 0.1)));
-        assert_eq!(ratios, [Some(4.0), None, None, Some(0.5)]);
+        assert_eq!(ratios, [Ratio::Times(4.0), Ratio::Unknown, Ratio::Equal, Ratio::Times(0.5)]);
         let few = |value| Estimate { samples: 2, ..figure(value, 0.1) };
-        assert_eq!([4.0, 40.0].map(|value| can_tell(few(value), few(2.0))), [false, true]);
+        assert_eq!(
+            [2.0, 4.0, 40.0].map(|value| ratio(few(value), few(2.0))),
+            [Ratio::Unknown, Ratio::Unknown, Ratio::Times(20.0)]
+        );
         let verdicts = [(17.0, 0.0), (60.0, 0.0), (140.0, 2.0), (140.0, 60.0), (900.0, 0.0)];
         let verdicts = verdicts.map(|(ns, spread)| stayed_a_hit(figure(ns, spread), figure(16.0, 0.0), 126.0));
         assert_eq!(verdicts, [Some(true), None, Some(false), None, None]);

@@ -2,34 +2,36 @@
 
 use crate::gpu::Result;
 use crate::probe::Quantity;
-use crate::probe::harness::context::{Context, wgsl};
-use crate::probe::harness::lanes::{Spec, filling_threads};
+use crate::probe::harness::check::Expected;
+use crate::probe::harness::context::Context;
+use crate::probe::harness::kernels::wgsl;
+use crate::probe::harness::lanes::Spec;
 
 pub(crate) fn all(context: &mut Context<'_>) -> Result<()> {
-    let (gpu, workgroup) = (context.gpu, u64::from(context.workgroup()));
+    let workgroup = u64::from(context.workgroup());
+    let kernel = context.kernel(wgsl!("atomic.wgsl"), &[])?;
     // Fewer than elsewhere, as all of them may queue at one address.
-    let (kernel, threads) =
-        (wgsl!("atomic.wgsl").compile(gpu, &[])?, (filling_threads(gpu) / 8).max(2048).next_power_of_two());
+    let threads = (context.settings.filling_threads / 8).max(2048);
     for (space, sharers, fraction) in [("shared", workgroup, 0.5), ("global", threads, 1.0)] {
         let spec = Spec {
             x_unit: "addresses",
-            words: threads,
-            max_turns: 16_384,
+            words: &|_| threads,
+            max_turns: &|_| 16_384,
             quantity: &|_| Quantity::Operations(threads),
             launch: &|addresses, turns| {
                 let launch = kernel.launch().entry(&format!("in_{space}")).set("WORKGROUP", workgroup as u32);
-                Ok(launch.value("given", [turns, addresses as u32 - 1]).threads(threads))
+                launch.value("given", [turns, addresses as u32 - 1]).threads(threads)
             },
-            check: &|addresses, turns, ends| {
+            twin: &|addresses, turns| {
                 let total = (u64::from(turns * (turns + 1) / 2) * (sharers / addresses)) as u32;
-                ends.iter().zip(0..).all(|(end, index)| *end == if index % sharers < addresses { total } else { 0 })
+                Expected::repeating(sharers as u32, |index| if u64::from(index) < addresses { total } else { 0 })
             },
         };
-        let curve =
-            context.sweep(&format!("atomic.{space}.addresses"), &mut spec.at(gpu, 0)?, [1, sharers], fraction)?;
-        context.adopt(&format!("atomic.{space}"), &curve, curve.at(sharers));
-        context.adopt(&format!("atomic.{space}.contended"), &curve, curve.at(1));
-        context.compare(&format!("atomic.{space}.contention.cost"), curve.estimate(sharers), curve.estimate(1));
+        let id = format!("atomic.{space}");
+        let curve = context.sweep(&format!("{id}.addresses"), &mut spec.on(context.gpu)?, [1, sharers], fraction)?;
+        context.adopt(&id, &curve, curve.at(sharers));
+        context.adopt(&format!("{id}.contended"), &curve, curve.at(1));
+        context.compare(&format!("{id}.contention.cost"), curve.estimate(sharers), curve.estimate(1));
     }
     Ok(())
 }

@@ -1,38 +1,61 @@
 //! How the caches are built: sectors and lines, what a store does, and which levels an SM has to itself.
 
+use std::collections::HashMap;
+
 use super::chase::Crowd;
 use crate::gpu::Result;
 use crate::hardware::MIB;
 use crate::launch::Kernel;
-use crate::probe::harness::context::{Context, doubling, unsupported, wgsl};
+use crate::probe::Curve;
+use crate::probe::harness::check::Expected;
+use crate::probe::harness::context::{Context, unsupported};
 use crate::probe::harness::cycle::{A_TURN, Chases, Cycle, MAX_TURNS};
+use crate::probe::harness::kernels::wgsl;
 use crate::probe::harness::lanes::Spec;
+use crate::probe::harness::settings::doubling;
 use crate::probe::infer::effects;
-use crate::probe::infer::levels::Cache;
-use crate::probe::{Curve, Effort};
+use crate::probe::levels::Cache;
 
 /// Twice the longest line that a GPU has.
 const BLOCK_BYTES: u64 = 512;
+/// A first cache that seems larger is a second one, behind a first that was missed.
+const LARGEST_FIRST_BYTES: u64 = 2 * MIB;
+
+/// The cache size that each curve's chains were laid for.
+#[derive(Default)]
+struct LaidFor(HashMap<String, u64>);
 
 pub(crate) fn structure(context: &mut Context<'_>) -> Result<()> {
     let levels = context.map.levels.clone();
-    let latencies =
-        levels.caches.iter().map(|cache| cache.latency).chain(levels.beyond.and_then(|beyond| beyond.latency));
-    let penalties: Vec<f64> = latencies.skip(1).zip(&levels.caches).map(|(next, cache)| next - cache.latency).collect();
-    let first = levels.caches.first().filter(|first| first.name != "L2" && first.bytes <= 2 * MIB);
-    let Some((first, penalty)) = first.zip(penalties.first()) else {
+    let penalty_of = |cache: &Cache| Some(levels.latency_behind(cache)? - cache.latency);
+    let first = levels.first_cache().filter(|first| first.bytes <= LARGEST_FIRST_BYTES);
+    let Some((first, penalty)) = first.and_then(|first| Some((first, penalty_of(first)?))) else {
         return unsupported("the latency curve shows no first cache to probe");
     };
-    let kernel = wgsl!("latency.wgsl").compile(context.gpu, &[])?;
-    if context.gpu.is_software() && context.effort() == Effort::Quick {
-        context.skip("cache.line", "a CPU's small steps need more samples than a quick run takes");
+    let kernel = context.kernel(wgsl!("latency.wgsl"), &[])?;
+    if context.settings.measures_lines {
+        lines(context, &kernel, first, penalty)?;
     } else {
-        lines(context, &kernel, first, *penalty)?;
+        context.skip("cache.line", "a CPU's small steps need more samples than a quick run takes");
     }
-    stores(context, &kernel, *penalty)?;
-    // Past a CPU's L2, other tenants decide how much of a cache there is.
-    let count = if context.gpu.is_software() { 2 } else { penalties.len() };
-    levels.caches.iter().zip(penalties).take(count).try_for_each(|(cache, penalty)| privacy(context, cache, penalty))
+    stores(context, &kernel, penalty)?;
+    for cache in levels.caches.iter().take(context.settings.levels_tested_for_privacy) {
+        penalty_of(cache).map_or(Ok(()), |penalty| privacy(context, cache, penalty))?;
+    }
+    Ok(())
+}
+
+/// The size to lay the chains of `id` for. It stays as in earlier rounds, so that their samples count, unless the
+/// cache has since proved to be of another size.
+fn settled_bytes(context: &mut Context<'_>, id: &str, cache: &Cache) -> u64 {
+    const SAME: std::ops::Range<f64> = 0.85..1.18;
+    let earlier = *context.notes::<LaidFor>().0.entry(id.into()).or_insert(cache.bytes);
+    if SAME.contains(&(earlier as f64 / cache.bytes as f64)) {
+        return earlier;
+    }
+    context.forget(id);
+    context.notes::<LaidFor>().0.insert(id.into(), cache.bytes);
+    cache.bytes
 }
 
 /// A chase through the words that `lay` lists for each `x`.
@@ -46,43 +69,55 @@ fn chase(
     let gpu = context.gpu;
     let chases = Chases::new(xs, |x| {
         let cycle = lay(x);
-        let words = cycle.0.iter().max().map_or(0, |last| *last as usize + 1);
+        let words = cycle.addresses.iter().max().map_or(0, |last| *last as usize + 1);
         let links = gpu.upload(&cycle.table(words, |word| word as usize))?;
         Ok((cycle, links))
     })?;
-    let launch =
-        |links| kernel.launch().entry("in_storage").set("SOFTWARE", u8::from(gpu.is_software())).bind("links", links);
-    chases.sweep(context, name, 0.35, launch)
+    let is_delayed = u8::from(context.settings.chase.is_delayed);
+    chases.sweep(context, name, 0.35, |links| {
+        kernel.launch().entry("in_storage").set("DELAYED", is_delayed).bind("links", links)
+    })
 }
 
 /// One word at a random place in each of `count` blocks, in a random order.
 fn scattered(count: u64, block_bytes: u64) -> Cycle {
-    let (mut random, words) = (fastrand::Rng::with_seed(block_bytes), block_bytes as u32 / 4);
+    let mut random = fastrand::Rng::with_seed(block_bytes);
+    let words = block_bytes as u32 / 4;
     Cycle::shuffled((0..count as u32).map(|block| block * words + random.u32(..words)))
 }
 
 fn lines(context: &mut Context<'_>, kernel: &Kernel, first: &Cache, miss_penalty_ns: f64) -> Result<()> {
+    /// The share of a miss's penalty that a chase which hits may show.
+    const STILL_A_HIT: f64 = 0.3;
     // The first of a pair misses. The second hits while it lies in the sector that the first fetched.
+    let cache_bytes = settled_bytes(context, "cache.pairs", first);
     let pairs = |apart: u64| {
-        let firsts = scattered(3 * first.bytes / 64, BLOCK_BYTES).0;
-        Cycle(firsts.into_iter().flat_map(|word| [word, word ^ (apart as u32 / 4)]).collect())
+        let firsts = scattered(3 * cache_bytes / 64, BLOCK_BYTES).addresses;
+        Cycle::in_order(firsts.into_iter().flat_map(|word| [word, word ^ (apart as u32 / 4)]))
     };
     let curve = chase(context, kernel, ("cache.pairs", "bytes apart"), doubling(8, BLOCK_BYTES / 2), pairs)?;
     // Medians: the step is small, and a minimum may have caught a moment of higher clocks.
     let sector_bytes = effects::sector(&curve.highs(), miss_penalty_ns);
+
     // A region somewhat larger than the cache fits it once the stride skips every other line.
+    let region_bytes = settled_bytes(context, "cache.stride", first) * 7 / 5;
     let strides = doubling(sector_bytes.map_or(32, |bytes| bytes as u64).min(64), BLOCK_BYTES);
-    let curve = chase(context, kernel, ("cache.stride", "bytes"), strides, |stride| {
-        scattered(first.bytes * 7 / 5 / stride, stride)
-    })?;
+    let curve =
+        chase(context, kernel, ("cache.stride", "bytes"), strides, |stride| scattered(region_bytes / stride, stride))?;
     // The longest stride must hit. If it is slow, other work had a share of the cache.
-    let had_cache = curve.points.last().is_some_and(|last| last.estimate.value < first.latency + 0.3 * miss_penalty_ns);
+    let had_cache =
+        curve.points.last().is_some_and(|last| last.estimate.value < first.latency + STILL_A_HIT * miss_penalty_ns);
     let line_bytes = effects::last_slow(&curve.pairs(), miss_penalty_ns).filter(|_| had_cache);
+
     let (line_bytes, sector_bytes) = match (line_bytes, sector_bytes) {
-        // A CPU fetches whole lines, so there the two must agree.
-        (Some(line), Some(sector)) if context.gpu.is_software() && sector < line => (None, None),
-        (None, _) if context.gpu.is_software() => (None, None),
-        (line, sector) => (line, sector.filter(|sector| line.is_none_or(|line| *sector <= line))),
+        (line, sector) if context.settings.has_sectors => {
+            (line, sector.filter(|sector| line.is_none_or(|line| *sector <= line)))
+        }
+        // Where whole lines are fetched, the two must agree.
+        (Some(line), sector) if sector.is_none_or(|sector| sector >= line) => {
+            (Some(line), sector.filter(|sector| *sector == line))
+        }
+        _ => (None, None),
     };
     conclude_bytes(context, "cache.line.bytes", line_bytes);
     conclude_bytes(context, "cache.sector.bytes", sector_bytes);
@@ -102,46 +137,54 @@ fn stores(context: &mut Context<'_>, kernel: &Kernel, miss_penalty_ns: f64) -> R
     const WORDS: u32 = 512;
     const INTO_THE_LINE: u64 = 2;
     const ELSEWHERE: u64 = WORDS as u64 + 2;
-    let (gpu, cycle) = (context.gpu, Cycle::shuffled((0..WORDS).step_by(16)));
-    let links = gpu.upload(&cycle.table(WORDS as usize, |word| word as usize))?;
+    let cycle = Cycle::shuffled((0..WORDS).step_by(16));
+    let links = context.gpu.upload(&cycle.table(WORDS as usize, |word| word as usize))?;
+    let is_delayed = u8::from(context.settings.chase.is_delayed);
     let spec = Spec {
         x_unit: "words from load to store",
-        words: (2 * WORDS).into(),
-        max_turns: MAX_TURNS,
+        words: &|_| (2 * WORDS).into(),
+        max_turns: &|_| MAX_TURNS,
         quantity: &|_| A_TURN,
         launch: &|aside, turns| {
             let mut work = cycle.work(turns);
             work.aside = aside as u32;
-            let launch = kernel.launch().entry("with_stores").set("SOFTWARE", u8::from(gpu.is_software()));
-            Ok(launch.value("given", work).bind("links", &links).groups(1))
+            let launch = kernel.launch().entry("with_stores").set("DELAYED", is_delayed);
+            launch.value("given", work).bind("links", &links).groups(1)
         },
-        check: &|aside, turns, ends| {
-            ends[0] == cycle.end(turns) && cycle.0.iter().all(|at| ends[*at as usize + aside as usize] == *at)
+        twin: &|aside, turns| {
+            let stored = cycle.addresses.iter().map(|at| [at + aside as u32, *at]);
+            Expected::Samples(stored.chain([[0, cycle.end(turns)]]).collect())
         },
     };
-    let curve = context.sweep("cache.after_store", &mut spec.at(gpu, 0)?, [INTO_THE_LINE, ELSEWHERE], 0.25)?;
+    let curve = context.sweep("cache.after_store", &mut spec.on(context.gpu)?, [INTO_THE_LINE, ELSEWHERE], 0.25)?;
     decide(context, "cache.keeps_stores", &curve, [INTO_THE_LINE, ELSEWHERE], miss_penalty_ns);
     Ok(())
 }
 
 /// Workgroups that each fill most of a cache all keep hitting only if each has its own.
 fn privacy(context: &mut Context<'_>, cache: &Cache, miss_penalty_ns: f64) -> Result<()> {
-    let id = cache.id("private");
+    /// Workgroups that follow one chain this much slower than a lone one took turns.
+    const IN_TURNS: f64 = 1.8;
+    let (id, curve_id) = (cache.id("private"), cache.id("crowd"));
+    // Too few workgroups could each land beside another copy of a cache that several SMs share.
+    let Some(sms) = context.map.value("launch.multiprocessors") else {
+        context.skip(&id, "this takes the number of SMs, from the group `launch`");
+        return Ok(());
+    };
     // More workgroups than SMs would share any cache. A large cache is one for the whole device or for a part of it.
-    let most = if cache.bytes < MIB { 32.0 } else { 4.0 };
-    let groups = context.map.value("launch.multiprocessors").unwrap_or(2.0).min(most) as u32;
-    let set_bytes = cache.bytes * if groups > 2 { 5 } else { 7 } / 10;
-    match Crowd::new(context, set_bytes, groups)?.filter(|_| groups > 1) {
-        Some(mut crowd) => {
-            let curve = context.sweep(&cache.id("crowd"), &mut crowd, [1, groups.into()], 0.4)?;
-            match curve.estimate(1) {
-                Some(together) if together.value > 1.8 * cache.latency => {
-                    context.skip(&id, "the workgroups did not run at once")
-                }
-                _ => decide(context, &id, &curve, [groups.into(), 1], miss_penalty_ns),
-            }
+    let groups = (sms as u32).min(if cache.bytes < MIB { 32 } else { 4 });
+    let tenths = if groups > 2 { 5 } else { 7 };
+    let set_bytes = settled_bytes(context, &curve_id, cache) * tenths / 10;
+    let Some(mut crowd) = Crowd::new(context, set_bytes, groups)?.filter(|_| groups > 1) else {
+        context.skip(&id, "this takes two SMs, and room for a chain each in one binding");
+        return Ok(());
+    };
+    let curve = context.sweep(&curve_id, &mut crowd, [1, groups.into()], 0.4)?;
+    match curve.estimate(1) {
+        Some(together) if together.value > IN_TURNS * cache.latency => {
+            context.skip(&id, "the workgroups did not run at once")
         }
-        None => context.skip(&id, "this takes two SMs, and room for a chain each in one binding"),
+        _ => decide(context, &id, &curve, [groups.into(), 1], miss_penalty_ns),
     }
     Ok(())
 }

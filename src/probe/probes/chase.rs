@@ -1,142 +1,104 @@
 //! Latency against working set, by pointer chase, and the caches that it reveals.
 
-use super::streamer::segment_limit_bytes;
-use crate::gpu::{AdapterKind, Gpu, Result, Timing};
-use crate::hardware::{GIB, KIB, MIB};
+use super::chain::{Chain, LOADS_A_TURN};
+use crate::gpu::{Gpu, Result};
+use crate::hardware::{KIB, MIB};
 use crate::launch::{Argument, Kernel, Launch};
-use crate::memory::{Buffer, Device, DeviceBuffer};
-use crate::probe::harness::context::{Context, doubling, wgsl};
-use crate::probe::harness::sweep::Family;
-use crate::probe::infer::levels;
-use crate::probe::{Quantity, Workload};
+use crate::memory::{Device, DeviceBuffer};
+use crate::probe::harness::benchmark::Benchmark;
+use crate::probe::harness::check::Expected;
+use crate::probe::harness::context::Context;
+use crate::probe::harness::data::{Array, segment_limit_bytes};
+use crate::probe::harness::kernels::wgsl;
+use crate::probe::harness::queue::Queue;
+use crate::probe::harness::settings::{ChaseSettings, WarmUp, doubling};
+use crate::probe::{Point, Quantity, levels};
 
-/// No cache line is shorter. A longer stride would leave sets unused, or make a hashed cache look twice its size.
-const NODE_BYTES: u64 = 64;
-const LOADS_A_TURN: u32 = 16;
-const MAX_SEGMENTS: u64 = 4;
+const MAX_SEGMENTS: usize = 4;
 /// With the warm-up's turns, within the loop limit of Mesa 22.
 const MAX_TURNS: u32 = 32_768;
-/// A CPU core's private caches are no larger, and the shared one stays as linking left it.
-const SOFTWARE_WARM_NODES: u32 = 1 << 16;
-const SOFTWARE_LANES: u32 = 8;
+/// Of `link` and `lap`, whose grids are folded into rows that every adapter allows.
+const WORKGROUP: u32 = 64;
+const GRID_WIDTH: u32 = 1 << 15;
 
-/// `Chain` in `chase.wgsl`.
-#[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
-#[repr(C)]
-struct Chain {
-    blocks: u32,
-    bits: u32,
-    seed: u32,
-    first_line: u32,
-    position: u32,
-    count: u32,
-    turns: u32,
-    start: u32,
-    chasers: u32,
-    apart: u32,
+/// The most that one chain can span.
+pub(crate) fn reach_bytes(gpu: &Gpu) -> u64 {
+    MAX_SEGMENTS as u64 * segment_limit_bytes(gpu)
 }
 
-impl Chain {
-    fn new(bytes: u64, seed: u32, first_line: u32) -> Self {
-        let nodes = (bytes / NODE_BYTES) as u32;
-        let bits = nodes.trailing_zeros();
-        Self { blocks: nodes >> bits, bits, seed, first_line, chasers: 1, ..Self::default() }
-    }
-
-    fn nodes(self) -> u32 {
-        self.blocks << self.bits
-    }
-
-    /// The twin of `word_at`.
-    fn word_at(self, position: u32) -> u32 {
-        let (wrapped, mask, half) = (position % self.nodes(), (1 << self.bits) - 1, self.bits.div_ceil(2));
-        let block = wrapped >> self.bits;
-        let low =
-            wrapped.wrapping_add(self.seed).wrapping_add(block.wrapping_mul(0x632b_e5ab)).wrapping_mul(0x9e37_79b1)
-                & mask;
-        let low = (low ^ (low >> half)).wrapping_mul(0x85eb_ca6b + 2 * block).wrapping_add(self.seed) & mask;
-        let low = (low ^ (low >> half)).wrapping_mul(0xc2b2_ae35) & mask;
-        let low = low ^ (low >> half);
-        let turned = block
-            + (((low.wrapping_add(self.seed).wrapping_mul(low | 1).wrapping_mul(0x27d4_eb2f) >> 16) * self.blocks)
-                >> 16);
-        (self.first_line + (((turned % self.blocks) << self.bits) | low)) * 16
-    }
-}
-
+/// `x` is the working set in bytes.
 pub(crate) struct Chase<K> {
-    gpu: Gpu,
     kernel: Kernel,
-    segments: Vec<Buffer<u32, K>>,
+    settings: ChaseSettings,
+    arena: Array<K>,
     /// Stand in for the segments that `link` has bindings for and the arena lacks.
     spares: Vec<DeviceBuffer<u32>>,
     ends: DeviceBuffer<u32>,
-    lanes: u32,
     /// Workgroups that chase at once.
     groups: u32,
     random: fastrand::Rng,
-    /// The last run, and where the next will start.
+    /// The last run, and where its chase started and ended.
     chain: Chain,
-    position: u32,
+    start_position: u32,
+    end_position: u32,
 }
 
 impl<K> Chase<K> {
-    /// A chase over working sets up to `bytes`, a power of two.
-    pub(crate) fn new(gpu: &Gpu, bytes: u64, allocate: fn(&Gpu, usize) -> Result<Buffer<u32, K>>) -> Result<Self> {
-        let segment_bytes = bytes.min(segment_limit_bytes(gpu));
-        let lanes = if gpu.is_software() {
-            SOFTWARE_LANES
-        } else {
-            gpu.limits().max_compute_invocations_per_workgroup.min(1024)
-        };
+    pub(crate) fn new(context: &Context<'_>, settings: ChaseSettings, arena: Array<K>, groups: u32) -> Result<Self> {
+        let gpu = context.gpu;
         Ok(Self {
-            gpu: gpu.clone(),
-            kernel: wgsl!("chase.wgsl").compile(gpu, &[])?,
-            segments: (0..bytes / segment_bytes)
-                .map(|_| allocate(gpu, segment_bytes as usize / 4))
-                .collect::<Result<_>>()?,
-            spares: (bytes / segment_bytes..MAX_SEGMENTS).map(|_| gpu.alloc(1)).collect::<Result<_>>()?,
-            ends: gpu.alloc(1 + lanes as usize)?,
-            lanes,
-            groups: 1,
-            random: fastrand::Rng::with_seed(bytes),
+            kernel: context.kernel(wgsl!("chase.wgsl"), &[])?,
+            settings,
+            spares: (arena.segments.len()..MAX_SEGMENTS).map(|_| gpu.alloc(1)).collect::<Result<_>>()?,
+            arena,
+            ends: gpu.alloc((groups * settings.warming_lanes) as usize)?,
+            groups,
+            random: fastrand::Rng::with_seed(context.sampler.round.into()),
             chain: Chain::default(),
-            position: 0,
+            start_position: 0,
+            end_position: 0,
         })
     }
 
-    fn segment_lines(&self) -> u32 {
-        (self.segments[0].len() / 16) as u32
+    fn launch<'a>(&self, entry: &str, chain: Chain) -> Launch<'a> {
+        let launch = self.kernel.launch().entry(entry).set("PARTS", self.settings.parts);
+        launch.set("SEGMENT_BITS", self.arena.segment_words().ilog2()).value("given", chain)
     }
 
-    fn launch<'a>(&self, entry: &str) -> Launch<'a> {
-        self.kernel.launch().entry(entry).set("SEGMENT_BITS", self.segments[0].len().ilog2()).value("given", self.chain)
+    /// A launch of one invocation for each part of each node, in each of `copies`.
+    fn over_all_parts(launch: Launch<'_>, chain: Chain, copies: u32) -> Launch<'_> {
+        let groups = (chain.nodes() * chain.chasers).div_ceil(WORKGROUP);
+        launch.groups([groups.min(GRID_WIDTH), groups.div_ceil(GRID_WIDTH), copies])
     }
 
-    fn lay(&mut self, bytes: u64, first_line: u32, apart: u32) -> Result<()> {
-        let chain = Chain::new(bytes, self.random.u32(..), first_line);
-        (self.chain, self.position) = (Chain { count: chain.nodes(), apart, ..chain }, 0);
-        let launch = self.launch("link").threads([chain.nodes(), if apart > 0 { self.groups } else { 1 }]);
-        let segments = self.segments.iter_mut().map(Argument::from).chain(self.spares.iter_mut().map(Argument::from));
-        let names = ["links0", "links1", "links2", "links3"];
-        segments.zip(names).fold(launch, |launch, (segment, name)| launch.bind(name, segment)).run().map(drop)
+    /// Lays a new chain, or with `apart` a copy of it for each workgroup.
+    fn lay(&mut self, queue: &mut Queue, bytes: u64, first_byte: u64, apart: u32) -> Result<()> {
+        self.chain = Chain::new(bytes, first_byte, self.settings.parts, self.random.u32(..));
+        self.chain.apart = apart;
+        self.end_position = 0;
+        let copies = if apart > 0 { self.groups } else { 1 };
+        let mut launch = Self::over_all_parts(self.launch("link", self.chain), self.chain, copies);
+        let segments =
+            self.arena.segments.iter_mut().map(Argument::from).chain(self.spares.iter_mut().map(Argument::from));
+        for (segment, name) in segments.zip(["links0", "links1", "links2", "links3"]) {
+            launch = launch.bind(name, segment);
+        }
+        queue.count_array_bytes(bytes * u64::from(copies));
+        queue.launch(&launch)
     }
 
-    fn chaser(&mut self) -> Launch<'_> {
-        let spanned = if self.chain.nodes() > self.segment_lines() { MAX_SEGMENTS as u32 } else { 1 };
-        let launch = self
-            .launch("chase")
-            .set("SEGMENTS", spanned)
-            .set("WORKGROUP", self.lanes)
-            .set("COPIES", u8::from(self.groups > 1))
-            .set("SOFTWARE", u8::from(self.gpu.is_software()))
-            .groups(self.groups);
-        let segments = self.segments.iter().cycle().zip(["words0", "words1", "words2", "words3"]);
-        segments.fold(launch.bind("ends", &mut self.ends), |launch, (segment, name)| launch.bind(name, segment))
+    /// A launch of an entry point that loads the links.
+    fn reader(&mut self, entry: &str, chain: Chain) -> Launch<'_> {
+        let spanned = if chain.bytes() / 4 > self.arena.segment_words().into() { MAX_SEGMENTS as u32 } else { 1 };
+        let mut launch = self.launch(entry, chain).set("SEGMENTS", spanned).bind("ends", &mut self.ends);
+        for (segment, name) in self.arena.segments.iter().cycle().zip(["words0", "words1", "words2", "words3"]) {
+            launch = launch.bind(name, segment);
+        }
+        launch
     }
 }
 
-impl<K> Family for Chase<K> {
+impl<K> Benchmark for Chase<K> {
     fn x_unit(&self) -> &'static str {
         "bytes"
     }
@@ -146,32 +108,71 @@ impl<K> Family for Chase<K> {
     }
 
     /// Lays a new chain in a new place each time, so that the minimum is also over how pages fall in the cache.
-    fn select(&mut self, bytes: u64) -> Result<()> {
+    fn select(&mut self, queue: &mut Queue, bytes: u64) -> Result<()> {
+        /// Chains are placed within this, which is more than any cache that physical pages index.
+        const PLAYGROUND_BYTES: u64 = 32 * MIB;
         // And over a CPU's cores, since another program may have half of one's caches.
-        self.gpu.move_driver_threads(self.random.u8(..));
-        let nodes = (bytes / NODE_BYTES) as u32;
-        let places = self.segment_lines().min((32 * MIB / NODE_BYTES) as u32) / nodes.next_power_of_two();
-        let first_line = self.random.u32(..places.max(1)) * nodes.next_power_of_two();
-        self.lay(bytes, first_line, 0)
+        queue.gpu().move_driver_threads(self.random.u8(..));
+        let room_bytes = bytes.next_power_of_two();
+        let places = PLAYGROUND_BYTES.min(4 * u64::from(self.arena.segment_words())) / room_bytes;
+        let first_byte = self.random.u64(..places.max(1)) * room_bytes;
+        self.lay(queue, bytes, first_byte, 0)
     }
 
-    fn workload(&mut self) -> &mut dyn Workload {
-        self
+    /// Every run warms the nodes behind it: a GPU may empty its caches between submissions, and a software driver may
+    /// move to another core.
+    fn run(&mut self, queue: &mut Queue, turns: u32) -> Result<()> {
+        let (nodes, bytes) = (self.chain.nodes(), self.chain.bytes());
+        self.start_position = self.end_position;
+        self.end_position = (self.start_position + turns * LOADS_A_TURN) % nodes;
+        let own_bytes = match self.settings.warm_up {
+            WarmUp::Recent { bytes: recent_bytes } => bytes.min(recent_bytes),
+            WarmUp::Lap { own_bytes, .. } if bytes <= own_bytes => bytes,
+            WarmUp::Lap { .. } | WarmUp::Cold => 0,
+        };
+        if matches!(self.settings.warm_up, WarmUp::Lap { grid_bytes, .. } if bytes >= grid_bytes && self.groups == 1) {
+            let mut whole = self.chain;
+            whole.position = self.start_position;
+            whole.count = nodes;
+            queue.count_array_bytes(bytes);
+            queue.launch(&Self::over_all_parts(self.reader("lap", whole), whole, 1))?;
+        }
+        self.chain.count = (own_bytes / self.chain.node_bytes()) as u32;
+        self.chain.position = (self.start_position + nodes - self.chain.count) % nodes;
+        self.chain.start = self.chain.word_at(self.start_position);
+        self.chain.turns = turns;
+
+        let (settings, groups) = (self.settings, self.groups);
+        let launch = self.reader("chase", self.chain).set("WORKGROUP", settings.warming_lanes).groups(groups);
+        queue.time(&launch.set("COPIES", u8::from(groups > 1)).set("DELAYED", u8::from(settings.is_delayed)), 1)
     }
 
-    /// Halves each step that rises, down to an eighth of an octave; a quarter where points are costly and noisy.
+    fn wipe(&mut self, _: &mut Queue) -> Result<()> {
+        self.ends.fill(0)
+    }
+
+    fn check(&mut self, queue: &mut Queue) -> Result<()> {
+        let sum = self.chain.sum_of_ends(self.start_position).wrapping_mul(self.groups);
+        queue.expect(self.ends.slice(..)?, &Expected::Sum(sum))
+    }
+
+    fn max_units(&self, _: u64) -> u32 {
+        MAX_TURNS
+    }
+
+    fn fewest_samples(&self, bytes: u64) -> usize {
+        if bytes < self.settings.costly_bytes / 2 { self.settings.fewest_samples } else { 1 }
+    }
+
+    /// Halves each step that rises.
     fn refine(&self, curve: &[(f64, f64)]) -> Vec<u64> {
         const RISE: f64 = 1.15;
-        // Each costs a software driver a tenth of a second or more.
-        let affordable = |bytes: &u64| !self.gpu.is_software() || *bytes < 8 * MIB;
+        let overhead = if self.settings.is_delayed { levels::software_overhead_ns(curve) } else { 0.0 };
         // Noise only adds to a minimum, so a point is no slower than any larger set.
-        let overhead = if self.gpu.is_software() { levels::software_overhead_ns(curve) } else { 0.0 };
         let least = |from: usize| curve[from..].iter().map(|point| point.1 - overhead).fold(f64::INFINITY, f64::min);
         let rising = (1..curve.len()).filter(|at| least(*at) > RISE * least(at - 1));
-        rising
-            .map(|at| on_grid((curve[at - 1].0 * curve[at].0).sqrt(), if self.gpu.is_software() { 3 } else { 4 }))
-            .filter(affordable)
-            .collect()
+        let middles = rising.map(|at| on_grid((curve[at - 1].0 * curve[at].0).sqrt(), self.settings.size_bits));
+        middles.filter(|bytes| *bytes < self.settings.costly_bytes / 2).collect()
     }
 }
 
@@ -179,41 +180,6 @@ impl<K> Family for Chase<K> {
 fn on_grid(bytes: f64, bits: u32) -> u64 {
     let step = 1 << ((bytes as u64).ilog2() + 1 - bits);
     (bytes / step as f64).round() as u64 * step
-}
-
-impl<K> Workload for Chase<K> {
-    fn run(&mut self, turns: u32) -> Result<Timing> {
-        let nodes = self.chain.nodes();
-        // Every run warms the nodes behind it: a GPU may empty its caches between submissions, and a
-        // software driver may move to another core.
-        let count = if self.gpu.is_software() { nodes.min(SOFTWARE_WARM_NODES) } else { nodes };
-        self.chain = Chain {
-            position: (self.position + nodes - count) % nodes,
-            count,
-            turns,
-            start: self.chain.word_at(self.position),
-            ..self.chain
-        };
-        self.position = (self.position + turns * LOADS_A_TURN) % nodes;
-        self.chaser().time_batch(1)
-    }
-
-    fn is_correct(&mut self) -> Result<bool> {
-        let (ends, chain) = (self.ends.to_vec()?, self.chain);
-        let (count, first) = (u64::from(chain.count), u64::from(chain.first_line));
-        let lap = match chain.count == chain.nodes() {
-            // A whole lap loads the address of every node once.
-            true => 16 * (count * first + count * (count - 1) / 2),
-            false => (1..=chain.count).map(|step| u64::from(chain.word_at(chain.position + step))).sum(),
-        };
-        let warmed = |sums: &[u32]| sums.iter().fold(0_u32, |sum, lane| sum.wrapping_add(*lane));
-        let is_right = |ends: &[u32]| ends[0] == chain.word_at(self.position) && warmed(&ends[1..]) == lap as u32;
-        Ok(ends.chunks(1 + self.lanes as usize).all(is_right))
-    }
-
-    fn max_units(&self) -> u32 {
-        MAX_TURNS
-    }
 }
 
 /// Several workgroups chasing at once: `x` is 1 where all follow one chain, and their number where each has its own.
@@ -225,18 +191,22 @@ pub(crate) struct Crowd {
 impl Crowd {
     /// `None` if the chains do not fit one binding.
     pub(crate) fn new(context: &Context<'_>, set_bytes: u64, groups: u32) -> Result<Option<Self>> {
-        let (gpu, set_bytes) = (context.gpu, on_grid(set_bytes as f64, 4));
+        let set_bytes = on_grid(set_bytes as f64, 4);
         let bytes = (set_bytes * u64::from(groups)).next_power_of_two();
-        if bytes > segment_limit_bytes(gpu).min(context.memory_bytes) {
+        if bytes > segment_limit_bytes(context.gpu).min(context.settings.memory_bytes) {
             return Ok(None);
         }
-        let chase = Chase::new(gpu, bytes, Gpu::alloc)?;
-        let ends = gpu.alloc(chase.ends.len() * groups as usize)?;
-        Ok(Some(Self { chase: Chase { groups, ends, ..chase }, set_bytes }))
+        let mut settings = context.settings.chase;
+        // Each must have its own chain in its own caches, however large.
+        if let WarmUp::Lap { own_bytes, .. } = &mut settings.warm_up {
+            *own_bytes = set_bytes;
+        }
+        let arena = Array::new(context.gpu, bytes, Gpu::alloc)?;
+        Ok(Some(Self { chase: Chase::new(context, settings, arena, groups)?, set_bytes }))
     }
 }
 
-impl Family for Crowd {
+impl Benchmark for Crowd {
     fn x_unit(&self) -> &'static str {
         "chains"
     }
@@ -245,60 +215,48 @@ impl Family for Crowd {
         self.chase.quantity(self.set_bytes)
     }
 
-    fn select(&mut self, chains: u64) -> Result<()> {
-        self.chase.lay(self.set_bytes, 0, if chains > 1 { self.set_bytes as u32 / 4 } else { 0 })
+    fn select(&mut self, queue: &mut Queue, chains: u64) -> Result<()> {
+        self.chase.lay(queue, self.set_bytes, 0, if chains > 1 { self.set_bytes as u32 / 4 } else { 0 })
     }
 
-    fn workload(&mut self) -> &mut dyn Workload {
-        &mut self.chase
+    fn run(&mut self, queue: &mut Queue, turns: u32) -> Result<()> {
+        self.chase.run(queue, turns)
+    }
+
+    fn wipe(&mut self, queue: &mut Queue) -> Result<()> {
+        self.chase.wipe(queue)
+    }
+
+    fn check(&mut self, queue: &mut Queue) -> Result<()> {
+        self.chase.check(queue)
+    }
+
+    fn max_units(&self, _: u64) -> u32 {
+        MAX_TURNS
     }
 }
 
 /// The `cache.latency` curve, its levels, and each level's latency.
 pub(crate) fn latency(context: &mut Context<'_>) -> Result<()> {
-    let (gpu, effort) = (context.gpu, context.effort());
-    let wanted_bytes = match gpu.info().kind {
-        AdapterKind::Software => effort.pick(64 * MIB, 256 * MIB, 512 * MIB),
-        AdapterKind::Integrated => effort.pick(128 * MIB, 512 * MIB, 512 * MIB),
-        _ => effort.pick(512 * MIB, GIB, 2 * GIB),
-    };
-    let largest_bytes = context.affordable(wanted_bytes.min(MAX_SEGMENTS * segment_limit_bytes(gpu)), 1, 8 * MIB)?;
-    // A software driver lays a large chain slowly, so there every other large size must do.
-    let sizes = doubling(2 * KIB, largest_bytes)
-        .filter(|bytes| !gpu.is_software() || *bytes <= 16 * MIB || (largest_bytes / bytes).ilog2().is_multiple_of(2));
-    let curve = context.sweep("cache.latency", &mut Chase::new(gpu, largest_bytes, Gpu::alloc)?, sizes, 1.0)?;
+    let settings = context.settings.chase;
+    let largest_bytes = context.settings.affordable(settings.largest_bytes.min(reach_bytes(context.gpu)), 1)?;
+    let is_worth_laying =
+        |bytes: &u64| *bytes <= settings.costly_bytes || (largest_bytes / bytes).ilog2().is_multiple_of(2);
+    let mut chase = Chase::new(context, settings, Array::new(context.gpu, largest_bytes, Gpu::alloc)?, 1)?;
+    let curve =
+        context.sweep("cache.latency", &mut chase, doubling(2 * KIB, largest_bytes).filter(is_worth_laying), 1.0)?;
 
-    context.map.levels = context.levels_of(&curve);
+    let levels = context.levels_of(&curve);
     let nearest = |latency: f64| {
-        let distance = |point: &&crate::probe::Point| (point.estimate.value - latency).abs();
+        let distance = |point: &&Point| (point.estimate.value - latency).abs();
         curve.points.iter().min_by(|a, b| distance(a).total_cmp(&distance(b)))
     };
-    for cache in context.map.levels.caches.clone() {
+    for cache in &levels.caches {
         context.adopt(&cache.id("latency"), &curve, nearest(cache.latency));
     }
-    if let Some(latency) =
-        context.map.levels.beyond.as_ref().filter(|beyond| beyond.is_memory).and_then(|beyond| beyond.latency)
-    {
+    if let Some(latency) = levels.beyond.as_ref().filter(|beyond| beyond.is_memory).and_then(|beyond| beyond.latency) {
         context.adopt("global.latency", &curve, nearest(latency));
     }
+    context.found.levels = Some(levels);
     Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_chain_visits_every_line_once_in_no_regular_order() {
-        for bytes in [2 * KIB, 10 * KIB, 44 * KIB, 15 * MIB / 8] {
-            let chain = Chain::new(bytes, 7, 5);
-            let mut lines: Vec<u32> = (0..chain.nodes()).map(|position| chain.word_at(position) / 16 - 5).collect();
-            let mut strides: Vec<u32> = lines.windows(2).map(|pair| pair[1].wrapping_sub(pair[0])).collect();
-            strides.sort_unstable();
-            strides.dedup();
-            assert!(strides.len() > lines.len() / 3, "{bytes}: a prefetcher could follow {} strides", strides.len());
-            lines.sort_unstable();
-            assert!(lines.into_iter().eq(0..chain.nodes()));
-        }
-    }
 }

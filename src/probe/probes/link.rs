@@ -1,89 +1,114 @@
-//! Copies between host and GPU as a workload, by each route and in each direction.
+//! Copies between host and GPU as a benchmark, by each route and in each direction. `x` is their size in bytes.
 
 use super::baseline;
 use crate::gpu::{Gpu, Result, Timing};
 use crate::hardware::MIB;
 use crate::memory::{DeviceBuffer, PinnedBuffer, Route, copy};
-use crate::probe::harness::data::{self, noise};
-use crate::probe::harness::sweep::Family;
-use crate::probe::{Quantity, Workload};
+use crate::probe::Quantity;
+use crate::probe::harness::benchmark::Benchmark;
+use crate::probe::harness::data::is_noise;
+use crate::probe::harness::queue::Queue;
 
-/// The host's end of a copy.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Host {
+pub(crate) const SEED: u32 = 5;
+
+#[derive(Clone, Copy)]
+pub(crate) enum HostKind {
     Pageable,
     Pinned,
     /// Pageable, through plain wgpu calls.
     Wgpu,
 }
 
-const SEED: u64 = 5;
+/// The host's end of a copy.
+enum Host {
+    Pageable(Vec<u32>),
+    Pinned(PinnedBuffer<u32>),
+    /// A download makes a new `Vec` each time.
+    Wgpu {
+        source: Vec<u32>,
+        downloaded: Vec<u32>,
+    },
+}
 
-/// Every buffer holds the same random data, except for the wiped target of the copy that is selected.
-pub(crate) struct Link {
-    gpu: Gpu,
-    device: DeviceBuffer<u64>,
-    pageable: Vec<u64>,
-    pub(crate) pinned: PinnedBuffer<u64>,
-    fresh: Vec<u8>,
-    pub(crate) host: Host,
-    pub(crate) upwards: bool,
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Direction {
+    HostToDevice,
+    DeviceToHost,
+}
+
+/// Both ends hold the same random words, except for a target that has been wiped.
+pub(crate) struct Link<'a> {
+    device: &'a mut DeviceBuffer<u32>,
+    host: Host,
+    pub(crate) direction: Direction,
     len: usize,
     /// The route of the last copy that gpumem made.
     pub(crate) route: Option<Route>,
 }
 
-impl Link {
-    pub(crate) fn new(gpu: &Gpu, bytes: u64) -> Result<Self> {
-        let len = bytes as usize / 8;
-        let mut pinned = gpu.pinned(len)?;
-        data::generate(pinned.host_mut()?, 0, |index| noise(SEED, index));
-        let (mut device, pageable) = (gpu.alloc(len)?, pinned.to_vec()?);
-        copy(&pinned, &mut device)?;
-        Ok(Self {
-            gpu: gpu.clone(),
-            device,
-            pageable,
-            pinned,
-            fresh: Vec::new(),
-            host: Host::Pageable,
-            upwards: true,
-            len,
-            route: None,
-        })
+/// Device memory for a [`Link`].
+pub(crate) fn device_end(queue: &mut Queue, bytes: u64) -> Result<DeviceBuffer<u32>> {
+    let mut device = queue.gpu().alloc(bytes as usize / 4)?;
+    queue.generate(device.slice_mut(..)?, SEED, 0, u32::MAX)?;
+    Ok(device)
+}
+
+impl<'a> Link<'a> {
+    pub(crate) fn new(gpu: &Gpu, device: &'a mut DeviceBuffer<u32>, kind: HostKind) -> Result<Self> {
+        let host = match kind {
+            HostKind::Pageable => Host::Pageable(device.to_vec()?),
+            HostKind::Pinned => {
+                let mut pinned = gpu.pinned(device.len())?;
+                copy(&*device, &mut pinned)?;
+                Host::Pinned(pinned)
+            }
+            HostKind::Wgpu => Host::Wgpu { source: device.to_vec()?, downloaded: Vec::new() },
+        };
+        Ok(Self { device, host, direction: Direction::HostToDevice, len: 0, route: None })
+    }
+
+    pub(crate) fn bytes(&self) -> u64 {
+        4 * self.device.len() as u64
     }
 
     pub(crate) fn id(&self) -> String {
         let host = match self.host {
-            Host::Pageable => "pageable",
-            Host::Pinned => "pinned",
-            Host::Wgpu => "wgpu",
+            Host::Pageable(_) => "pageable",
+            Host::Pinned(_) => "pinned",
+            Host::Wgpu { .. } => "wgpu",
         };
-        format!("transfer.{host}.{}", if self.upwards { "h2d" } else { "d2h" })
+        format!("transfer.{host}.{}", if self.direction == Direction::HostToDevice { "h2d" } else { "d2h" })
     }
 
-    fn once(&mut self) -> Result<()> {
-        let (gpu, len) = (&self.gpu, self.len);
-        self.route = match (self.host, self.upwards) {
-            (Host::Pageable, true) => Some(self.device.write(0, &self.pageable[..len])?),
-            (Host::Pageable, false) => Some(self.device.read(0, &mut self.pageable[..len])?),
-            (Host::Pinned, true) => Some(self.device.write(0, self.pinned.slice(..len)?)?),
-            (Host::Pinned, false) => {
-                let route = self.device.read(0, self.pinned.slice_mut(..len)?)?;
-                self.pinned.host().map(|_| Some(route))?
+    fn upload(&mut self, gpu: &Gpu) -> Result<()> {
+        let len = self.len;
+        self.route = Some(match &self.host {
+            Host::Pageable(words) => self.device.write(0, &words[..len])?,
+            Host::Pinned(words) => self.device.write(0, words.slice(..len)?)?,
+            Host::Wgpu { source, .. } => {
+                return baseline::upload(gpu, self.device.as_wgpu()?, bytemuck::cast_slice(&source[..len]));
             }
-            (Host::Wgpu, true) => {
-                return baseline::upload(gpu, self.device.as_wgpu()?, bytemuck::cast_slice(&self.pageable[..len]));
+        });
+        self.device.wait()
+    }
+
+    fn download(&mut self, gpu: &Gpu) -> Result<()> {
+        let len = self.len;
+        match &mut self.host {
+            Host::Pageable(words) => self.route = Some(self.device.read(0, &mut words[..len])?),
+            Host::Pinned(words) => {
+                self.route = Some(self.device.read(0, words.slice_mut(..len)?)?);
+                words.host()?;
             }
-            (Host::Wgpu, false) => {
-                return baseline::download(gpu, self.device.as_wgpu()?, len as u64 * 8).map(|fresh| self.fresh = fresh);
+            Host::Wgpu { downloaded, .. } => {
+                *downloaded = baseline::download(gpu, self.device.as_wgpu()?, 4 * len as u64)?
             }
-        };
-        if self.upwards { self.device.wait() } else { Ok(()) }
+        }
+        Ok(())
     }
 }
 
-impl Family for Link {
+impl Benchmark for Link<'_> {
     fn x_unit(&self) -> &'static str {
         "bytes"
     }
@@ -92,40 +117,54 @@ impl Family for Link {
         Quantity::Bytes(bytes)
     }
 
-    fn workload(&mut self) -> &mut dyn Workload {
-        self
+    fn select(&mut self, _: &mut Queue, bytes: u64) -> Result<()> {
+        self.len = bytes as usize / 4;
+        Ok(())
     }
 
-    fn select(&mut self, bytes: u64) -> Result<()> {
-        let len = bytes as usize / 8;
-        (self.len, self.fresh) = (len, Vec::new());
-        match (self.host, self.upwards) {
-            (_, true) => self.device.slice_mut(..len)?.fill(0)?,
-            (Host::Pageable, false) => self.pageable[..len].fill(0),
-            (Host::Pinned, false) => self.pinned.slice_mut(..len)?.fill(0)?,
-            (Host::Wgpu, false) => {}
+    /// Each copy is waited for.
+    fn run(&mut self, queue: &mut Queue, copies: u32) -> Result<()> {
+        let gpu = queue.gpu().clone();
+        let mut once = || match self.direction {
+            Direction::HostToDevice => self.upload(&gpu),
+            Direction::DeviceToHost => self.download(&gpu),
+        };
+        queue.time_on_host(|| Timing::wall(|| (0..copies).try_for_each(|_| once())))
+    }
+
+    fn wipe(&mut self, _: &mut Queue) -> Result<()> {
+        let len = self.len;
+        match (self.direction, &mut self.host) {
+            (Direction::HostToDevice, _) => self.device.slice_mut(..len)?.fill(0)?,
+            (_, Host::Pageable(words)) => words[..len].fill(0),
+            (_, Host::Pinned(words)) => words.host_mut()?[..len].fill(0),
+            (_, Host::Wgpu { downloaded, .. }) => *downloaded = Vec::new(),
         }
-        self.gpu.synchronize()
-    }
-}
-
-impl Workload for Link {
-    /// Each copy is waited for, and nothing is subtracted: a program pays the fixed costs of a copy too.
-    fn run(&mut self, copies: u32) -> Result<Timing> {
-        Timing::wall(|| (0..copies).try_for_each(|_| self.once()))
+        Ok(())
     }
 
-    fn is_always_cold(&self) -> bool {
-        self.host == Host::Wgpu && self.len as u64 * 8 >= 64 * MIB
+    fn check(&mut self, queue: &mut Queue) -> Result<()> {
+        let len = self.len;
+        let arrived = match (self.direction, &self.host) {
+            (Direction::HostToDevice, _) => {
+                let expected = queue.checksum_of_noise(SEED, 0, len as u32);
+                return queue.expect(self.device.slice(..len)?, &expected);
+            }
+            (_, Host::Pageable(words)) => &words[..len],
+            (_, Host::Pinned(words)) => &words.host()?[..len],
+            (_, Host::Wgpu { downloaded, .. }) => &downloaded[..],
+        };
+        queue.confirm(arrived.len() == len && is_noise(arrived, SEED));
+        Ok(())
     }
 
-    fn is_correct(&mut self) -> Result<bool> {
-        let value = |index| noise(SEED, index);
-        Ok(match (self.host, self.upwards) {
-            (_, true) => data::holds(&self.device, 0..self.len, value)?,
-            (Host::Pageable, false) => data::matches(&self.pageable[..self.len], 0, value),
-            (Host::Pinned, false) => data::matches(&self.pinned.host()?[..self.len], 0, value),
-            (Host::Wgpu, false) => self.fresh == bytemuck::cast_slice::<u64, u8>(&self.pageable[..self.len]),
-        })
+    fn max_units(&self, bytes: u64) -> u32 {
+        /// No link moves this in less than the shortest run.
+        const LONG_COPY_BYTES: u64 = 64 * MIB;
+        (LONG_COPY_BYTES / bytes).clamp(1, 1024) as u32
+    }
+
+    fn is_whole_job(&self) -> bool {
+        true
     }
 }

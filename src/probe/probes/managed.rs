@@ -1,16 +1,19 @@
 //! Managed memory, each way of using it beside the same job with copies placed by hand.
 
-use super::streamer::segment_limit_bytes;
 use crate::gpu::{Gpu, Result, Timing};
-use crate::hardware::{Bytes, MIB};
+use crate::hardware::Bytes;
 use crate::launch::{Argument, Kernel, Launch};
 use crate::managed::{Advice, Location, ManagedBuffer};
 use crate::memory::{DeviceBuffer, PinnedBuffer, copy};
-use crate::probe::harness::context::{Context, wgsl};
-use crate::probe::harness::data::{self, noise};
-use crate::probe::{Effort, Quantity, Workload};
+use crate::probe::Quantity;
+use crate::probe::harness::benchmark::Benchmark;
+use crate::probe::harness::check::{Expected, sum};
+use crate::probe::harness::context::Context;
+use crate::probe::harness::data::{Array, noise, segment_limit_bytes};
+use crate::probe::harness::kernels::wgsl;
+use crate::probe::harness::queue::Queue;
 
-const SEED: u64 = 11;
+const SEED: u32 = 11;
 /// What one workgroup of `sum` reads: a page.
 const GROUP_BYTES: u64 = 64 << 10;
 /// The sparse case touches one page in this many.
@@ -37,12 +40,14 @@ enum Case {
     Sparse,
 }
 
-/// Those of a quick run come first.
-const CASES: [(&str, Case); 11] = [
+/// What most programs do.
+const COMMON_CASES: [(&str, Case); 4] = [
     ("demand", Case::Demand),
     ("prefetch", Case::Prefetch),
     ("resident", Case::Resident),
     ("oversubscribed", Case::Oversubscribed(4)),
+];
+const OTHER_CASES: [(&str, Case); 7] = [
     ("oversubscribed.2x", Case::Oversubscribed(2)),
     ("gpu_init", Case::GpuInit),
     ("warp_a_page", Case::WarpAPage),
@@ -58,14 +63,12 @@ struct Job<'a> {
     kernel: &'a Kernel,
     case: Case,
     bytes: u64,
-    /// Of the random words, over all of them.
-    total: u32,
 }
 
 enum Memory<'a> {
-    Managed(ManagedBuffer<u64>),
+    Managed(ManagedBuffer<u32>),
     /// One device buffer, or two that chunks pass through in turn.
-    Explicit(&'a PinnedBuffer<u64>, Vec<DeviceBuffer<u64>>),
+    Explicit(&'a PinnedBuffer<u32>, Vec<DeviceBuffer<u32>>),
 }
 
 struct Side<'a> {
@@ -135,7 +138,7 @@ impl<'a> Side<'a> {
                             }
                             _ => drop(copy(home.slice(start..start + len)?, &mut buffers[turn])?),
                         }
-                        job.read((&buffers[turn]).into(), 8 * start as u64, 8 * len as u64, ends)?;
+                        job.read((&buffers[turn]).into(), 4 * start as u64, 4 * len as u64, ends)?;
                     }
                 }
             }
@@ -144,42 +147,54 @@ impl<'a> Side<'a> {
     }
 }
 
-impl Workload for Side<'_> {
-    fn run(&mut self, rounds: u32) -> Result<Timing> {
-        (0..rounds).map(|_| self.once()).sum()
+impl Benchmark for Side<'_> {
+    fn quantity(&self, _: u64) -> Quantity {
+        if self.job.case == Case::Sparse { Quantity::Steps(1) } else { Quantity::Bytes(self.job.bytes) }
     }
 
-    fn is_correct(&mut self) -> Result<bool> {
-        let Job { bytes, total, .. } = *self.job;
-        let sum = |words: &mut dyn Iterator<Item = u32>| words.fold(0, u32::wrapping_add);
-        let expected = match self.job.case {
-            Case::GpuInit => ((bytes / 16 * (bytes / 16 - 1) / 2) as u32).wrapping_mul(0x9e37_79b1),
-            Case::Sparse => sum(&mut (0..bytes / 8)
-                .step_by((SPARSENESS * GROUP_BYTES / 8) as usize)
-                .map(|index| noise(SEED, index as usize) as u32)),
-            _ => total,
+    fn run(&mut self, queue: &mut Queue, rounds: u32) -> Result<()> {
+        queue.time_on_host(|| (0..rounds).map(|_| self.once()).sum())
+    }
+
+    fn check(&mut self, queue: &mut Queue) -> Result<()> {
+        let words = (self.job.bytes / 4) as u32;
+        let total = match self.job.case {
+            Case::GpuInit => sum(words / 4, |vector| vector.wrapping_mul(0x9e37_79b1)),
+            Case::Sparse => {
+                let apart_words = (SPARSENESS * GROUP_BYTES / 4) as u32;
+                sum(words.div_ceil(apart_words), |index| noise(SEED, index * apart_words))
+            }
+            _ => {
+                queue.remembered(format!("the sum of {words} managed words"), || sum(words, |index| noise(SEED, index)))
+            }
         };
-        Ok(sum(&mut self.ends.to_vec()?.into_iter()) == expected)
+        queue.expect(self.ends.slice(..)?, &Expected::Sum(total))
+    }
+
+    fn is_whole_job(&self) -> bool {
+        true
     }
 }
 
-pub(crate) fn all(context: &mut Context<'_>) -> Result<()> {
-    let (gpu, effort) = (context.gpu, context.effort());
-    let wanted_bytes = if gpu.is_software() {
-        effort.pick(16 * MIB, 16 * MIB, 128 * MIB)
-    } else {
-        effort.pick(64 * MIB, 128 * MIB, 512 * MIB)
-    };
-    let bytes = context.affordable(wanted_bytes.min(segment_limit_bytes(gpu)), 4, 4 * MIB)?;
-    let mut home = gpu.pinned(bytes as usize / 8)?;
-    data::generate(home.host_mut()?, 0, |index| noise(SEED, index));
-    let total = bytemuck::cast_slice(home.host()?).iter().copied().fold(0, u32::wrapping_add);
-    // With its checks, as a user's kernel has them.
-    let (kernel, budget_bytes) = (gpu.kernel(wgsl!("managed.wgsl").with_aliases(&[]))?, gpu.managed_budget_bytes());
-    let count = if effort == Effort::Quick { 4 } else { CASES.len() };
-    for ((name, case), left) in CASES.into_iter().zip((1..=count).rev()) {
-        let outcome =
-            contest(context, name, &Job { gpu, kernel: &kernel, case, bytes, total }, &home, 1.0 / left as f64);
+pub(crate) fn common(context: &mut Context<'_>) -> Result<()> {
+    contests(context, &COMMON_CASES)
+}
+
+pub(crate) fn others(context: &mut Context<'_>) -> Result<()> {
+    contests(context, &OTHER_CASES)
+}
+
+fn contests(context: &mut Context<'_>, cases: &[(&str, Case)]) -> Result<()> {
+    /// Each side has its data at home and on the device.
+    const COPIES: u64 = 4;
+    let (gpu, settings) = (context.gpu, context.settings);
+    let bytes = settings.affordable(settings.managed_bytes.min(segment_limit_bytes(gpu)), COPIES)?;
+    let mut home = gpu.pinned(bytes as usize / 4)?;
+    copy(&Array::of_noise(context.queue(), bytes, SEED)?.segments[0], &mut home)?;
+    let kernel = context.queue().kernels().get_checked(wgsl!("managed.wgsl"))?;
+    let budget_bytes = gpu.managed_budget_bytes();
+    for (&(name, case), left) in cases.iter().zip((1..=cases.len()).rev()) {
+        let outcome = contest(context, name, &Job { gpu, kernel: &kernel, case, bytes }, &home, 1.0 / left as f64);
         gpu.set_managed_budget(budget_bytes).and(outcome)?;
     }
     Ok(())
@@ -189,7 +204,7 @@ fn contest(
     context: &mut Context<'_>,
     name: &str,
     job: &Job<'_>,
-    home: &PinnedBuffer<u64>,
+    home: &PinnedBuffer<u32>,
     fraction: f64,
 ) -> Result<()> {
     let (gpu, id, twin) = (job.gpu, format!("managed.{name}"), format!("managed.{name}.explicit"));
@@ -214,8 +229,7 @@ fn contest(
     // The first run compiles, and makes the pages resident.
     ours.once()?;
     theirs.once()?;
-    let quantity = if job.case == Case::Sparse { Quantity::Steps(1) } else { Quantity::Bytes(job.bytes) };
-    context.measure_together(vec![(&id, quantity, &mut ours), (&twin, quantity, &mut theirs)], fraction)?;
+    context.measure_together(vec![(&id, &mut ours, 0), (&twin, &mut theirs, 0)], fraction)?;
     [&id, &twin]
         .into_iter()
         .for_each(|id| context.describe(id, format!("a kernel on {}, with its copies", Bytes(job.bytes))));

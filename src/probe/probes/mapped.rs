@@ -1,15 +1,18 @@
 //! Zero-copy: kernels that use host memory in place.
 
-use super::chase::Chase;
+use super::chase::{self, Chase};
 use super::stream;
 use super::streamer::{Job, Operation, Streamer};
 use super::transfer::placement;
-use crate::gpu::{Gpu, Result};
-use crate::hardware::{Bytes, MIB};
-use crate::memory::{Buffer, locate};
+use crate::gpu::{Gpu, Result, Timing};
+use crate::hardware::Bytes;
+use crate::memory::{Mapped, copy, locate};
+use crate::probe::Quantity;
+use crate::probe::harness::benchmark::Benchmark;
 use crate::probe::harness::context::{Context, unsupported};
-use crate::probe::harness::sweep::Family;
-use crate::probe::{Effort, Quantity};
+use crate::probe::harness::data::Array;
+use crate::probe::harness::queue::Queue;
+use crate::probe::harness::settings::{ChaseSettings, WarmUp};
 
 pub(crate) fn all(context: &mut Context<'_>) -> Result<()> {
     let gpu = context.gpu;
@@ -17,50 +20,84 @@ pub(crate) fn all(context: &mut Context<'_>) -> Result<()> {
     if !direct && !gpu.device().features().contains(wgpu::Features::MAPPABLE_PRIMARY_BUFFERS) {
         return unsupported("kernels cannot reach host memory on this adapter");
     }
-    let wanted_bytes = if gpu.is_software() { context.effort().pick(8 * MIB, 16 * MIB, 128 * MIB) } else { 256 * MIB };
-    let bytes = context.affordable(wanted_bytes, 2, 4 * MIB)?;
-    let method = format!("{}, {}", Bytes(bytes), placement(gpu, direct));
-    let mut mapped = streamer(context, Operation::Read, bytes, Gpu::mapped)?;
-    let mut device = streamer(context, Operation::Read, bytes, Gpu::alloc)?;
-    let all = Quantity::Bytes(bytes);
-    context.measure_together(vec![("mapped.read", all, &mut mapped), ("mapped.read.device", all, &mut device)], 0.3)?;
-    drop((mapped, device));
-    let mut written = streamer(context, Operation::Write, bytes, Gpu::mapped)?;
-    context.measure("mapped.write", all, &mut written, 0.2)?;
-    drop(written);
-    ["mapped.read", "mapped.write"].into_iter().for_each(|id| context.describe(id, method.clone()));
-    // A smaller chain would time a CPU's last cache, and this one takes a software driver too long for a quick run.
-    if !gpu.is_software() || context.effort() != Effort::Quick {
-        let chain_bytes = context.affordable(wanted_bytes.max(64 * MIB), 1, 4 * MIB)?;
-        let mut chase = Chase::new(gpu, chain_bytes, Gpu::mapped)?;
-        chase.select(chain_bytes)?;
-        context.measure("mapped.latency", chase.quantity(chain_bytes), &mut chase, 0.5)?;
-        context.describe("mapped.latency", format!("{}, {}", Bytes(chain_bytes), placement(gpu, direct)));
-    }
+    let bytes = context.settings.affordable(context.settings.mapped_bytes.min(chase::reach_bytes(gpu)), 2)?;
+    let mut mapped = Array::new(gpu, bytes, Gpu::mapped)?;
+    mapped.generate(context.queue(), stream::INPUT_SEED)?;
+    reads(context, &mapped)?;
 
-    let mut link = super::link::Link::new(gpu, bytes)?;
-    link.host = super::link::Host::Pinned;
-    link.select(bytes)?;
-    context.measure("mapped.copy_first", Quantity::Bytes(bytes), &mut link, 0.5)?;
-    let figures = ["mapped.read", "mapped.read.device", "mapped.copy_first"].map(|id| context.estimate(id));
-    if let [Some(mapped), Some(device), Some(copy)] = figures {
-        let reads = break_even(mapped.value, device.value, copy.value).filter(|_| device.low > mapped.high);
-        context.conclude("mapped.break_even", reads, "reads");
+    let job = Job::once(Operation::Write, stream::read_shape(context, bytes), bytes);
+    context.measure("mapped.write", &mut Streamer::writing(&mut mapped, vec![job]), 0, 0.5)?;
+
+    if context.settings.measures_mapped_latency {
+        let settings = ChaseSettings { warm_up: WarmUp::Cold, ..context.settings.chase };
+        let mut chase = Chase::new(context, settings, mapped, 1)?;
+        context.measure("mapped.latency", &mut chase, bytes, 1.0)?;
+    }
+    for id in ["mapped.read", "mapped.write", "mapped.latency"] {
+        context.describe(id, format!("{}, {}", Bytes(bytes), placement(gpu, direct)));
     }
     Ok(())
 }
 
-fn streamer<K>(
-    context: &Context<'_>,
-    operation: Operation,
-    set_bytes: u64,
-    allocate: fn(&Gpu, usize) -> Result<Buffer<u64, K>>,
-) -> Result<Streamer<K>> {
-    let job =
-        Job { operation, shape: stream::read_shape(context, set_bytes), set_bytes, least_bytes: 0, check_all: true };
-    let mut streamer =
-        Streamer::new(context.gpu, set_bytes, if operation == Operation::Read { 1 } else { 2 }, allocate)?;
-    streamer.select(job).map(|()| streamer)
+/// Reading in place, beside copying first and reading the copy.
+fn reads(context: &mut Context<'_>, mapped: &Array<Mapped>) -> Result<()> {
+    let bytes = mapped.bytes();
+    let mut device = Array::of_noise(context.queue(), bytes, stream::INPUT_SEED)?;
+    let job = Job::once(Operation::Read, stream::read_shape(context, bytes), bytes);
+    let (mut in_place, mut of_copy) = (Streamer::reading(mapped, vec![job]), Streamer::reading(&device, vec![job]));
+    context.measure_together(vec![("mapped.read", &mut in_place, 0), ("mapped.read.device", &mut of_copy, 0)], 0.3)?;
+    context.measure("mapped.copy_first", &mut CopyFirst { mapped, device: &mut device }, 0, 0.25)?;
+
+    let figures = ["mapped.read", "mapped.read.device", "mapped.copy_first"].map(|id| context.estimate(id));
+    if let [Some(mapped), Some(device), Some(copy)] = figures {
+        let reads = break_even(mapped.value, device.value, copy.value);
+        // Otherwise noise could have made the difference, or hidden it.
+        if reads.is_none() || device.low > mapped.high {
+            context.conclude("mapped.break_even", reads, "reads");
+        }
+    }
+    Ok(())
+}
+
+struct CopyFirst<'a> {
+    mapped: &'a Array<Mapped>,
+    device: &'a mut Array,
+}
+
+impl Benchmark for CopyFirst<'_> {
+    fn quantity(&self, _: u64) -> Quantity {
+        Quantity::Bytes(self.mapped.bytes())
+    }
+
+    fn run(&mut self, queue: &mut Queue, copies: u32) -> Result<()> {
+        // A mirror is brought home first, which is no part of the copy.
+        self.mapped.segments.iter().try_for_each(|segment| segment.host().map(drop))?;
+        let mut once = || {
+            for (mapped, device) in self.mapped.segments.iter().zip(&mut self.device.segments) {
+                copy(mapped, &mut *device)?;
+                device.wait()?;
+            }
+            Ok(())
+        };
+        queue.time_on_host(|| Timing::wall(|| (0..copies).try_for_each(|_| once())))
+    }
+
+    fn wipe(&mut self, queue: &mut Queue) -> Result<()> {
+        self.device.wipe(queue)
+    }
+
+    fn check(&mut self, queue: &mut Queue) -> Result<()> {
+        let words = self.device.segment_words();
+        for (segment, index) in self.device.segments.iter().zip(0..) {
+            let expected = queue.checksum_of_noise(stream::INPUT_SEED, index * words, words);
+            queue.expect(segment.slice(..)?, &expected)?;
+        }
+        Ok(())
+    }
+
+    fn is_whole_job(&self) -> bool {
+        true
+    }
 }
 
 /// How many reads of the data make it faster to copy it to the device first. `None` if no number does.

@@ -1,47 +1,37 @@
 //! How much of a copy's time hides behind a kernel. wgpu has one queue, so this is measured, not promised.
 
-use crate::gpu::{Gpu, Result, Timing};
-use crate::hardware::MIB;
+use crate::gpu::{Result, Timing};
 use crate::memory::DeviceBuffer;
+use crate::probe::Quantity;
+use crate::probe::harness::benchmark::Benchmark;
 use crate::probe::harness::context::Context;
-use crate::probe::harness::data;
+use crate::probe::harness::queue::Queue;
 use crate::probe::harness::ramp::Spinner;
-use crate::probe::harness::sweep::Family;
-use crate::probe::{Quantity, Workload};
 
 /// Bits of `x`.
 const COPY: u64 = 1;
 const KERNEL: u64 = 2;
+const SEED: u32 = 8;
+
+/// The turns with which the kernel takes about as long as the copy, once they have been found.
+#[derive(Default)]
+struct MatchingTurns(Option<u32>);
 
 struct Pair {
-    gpu: Gpu,
     spinner: Spinner,
-    source: Vec<u64>,
-    target: DeviceBuffer<u64>,
+    source: Vec<u32>,
+    target: DeviceBuffer<u32>,
     parts: u64,
 }
 
-impl Workload for Pair {
-    fn run(&mut self, rounds: u32) -> Result<Timing> {
-        let mut round = || {
-            if self.parts & KERNEL != 0 {
-                self.spinner.launch().run()?;
-            }
-            if self.parts & COPY != 0 {
-                self.target.write(0, &self.source)?;
-            }
-            self.gpu.synchronize()
-        };
-        Timing::wall(|| (0..rounds).try_for_each(|_| round()))
-    }
-
-    fn is_correct(&mut self) -> Result<bool> {
-        Ok((self.parts & COPY == 0 || self.target.to_vec()? == self.source)
-            && (self.parts & KERNEL == 0 || self.spinner.is_correct()?))
+impl Pair {
+    fn seconds(&mut self, queue: &mut Queue, parts: u64) -> Result<f64> {
+        self.parts = parts;
+        Ok(queue.time_now(|queue| self.run(queue, 1))?.seconds)
     }
 }
 
-impl Family for Pair {
+impl Benchmark for Pair {
     fn x_unit(&self) -> &'static str {
         "1 = upload, 2 = kernel, 3 = both"
     }
@@ -50,14 +40,43 @@ impl Family for Pair {
         Quantity::Steps(1)
     }
 
-    fn workload(&mut self) -> &mut dyn Workload {
-        self
+    fn select(&mut self, _: &mut Queue, parts: u64) -> Result<()> {
+        self.parts = parts;
+        Ok(())
     }
 
-    fn select(&mut self, parts: u64) -> Result<()> {
-        self.parts = parts;
-        self.target.fill(0)?;
-        self.gpu.synchronize()
+    fn run(&mut self, queue: &mut Queue, rounds: u32) -> Result<()> {
+        let gpu = queue.gpu().clone();
+        let mut round = || {
+            if self.parts & KERNEL != 0 {
+                self.spinner.launch().run()?;
+            }
+            if self.parts & COPY != 0 {
+                self.target.write(0, &self.source)?;
+            }
+            gpu.synchronize()
+        };
+        queue.time_on_host(|| Timing::wall(|| (0..rounds).try_for_each(|_| round())))
+    }
+
+    fn wipe(&mut self, _: &mut Queue) -> Result<()> {
+        self.target.fill(0)
+    }
+
+    fn check(&mut self, queue: &mut Queue) -> Result<()> {
+        if self.parts & COPY != 0 {
+            let expected = queue.checksum_of_noise(SEED, 0, self.source.len() as u32);
+            queue.expect(self.target.slice(..)?, &expected)?;
+        }
+        if self.parts & KERNEL != 0 {
+            let (ends, expected) = self.spinner.output()?;
+            queue.expect(ends, &expected)?;
+        }
+        Ok(())
+    }
+
+    fn is_whole_job(&self) -> bool {
+        true
     }
 }
 
@@ -68,17 +87,27 @@ fn hidden_share(copy: f64, kernel: f64, both: f64) -> f64 {
 
 /// An upload from pageable memory, queued behind a kernel that takes about as long.
 pub(crate) fn measure(context: &mut Context<'_>) -> Result<()> {
-    let gpu = context.gpu;
-    let mut source = vec![0; (if gpu.is_software() { 8 * MIB } else { 32 * MIB }) as usize / 8];
-    data::generate(&mut source, 0, |index| data::noise(8, index));
-    let mut pair =
-        Pair { gpu: gpu.clone(), spinner: Spinner::new(gpu)?, target: gpu.upload(&source)?, source, parts: COPY };
-    let copy_seconds = pair.run(1)?.seconds.min(pair.run(1)?.seconds);
-    for _ in 0..2 {
-        let kernel_seconds = pair.spinner.launch().time_batch(1)?.seconds;
-        pair.spinner.scale(copy_seconds / kernel_seconds);
+    /// Fixed costs make each scaling of the kernel fall short.
+    const SCALINGS: usize = 4;
+    let mut target = context.gpu.alloc(context.settings.overlap_bytes as usize / 4)?;
+    context.queue().generate(target.slice_mut(..)?, SEED, 0, u32::MAX)?;
+    let threads = context.settings.filling_threads;
+    let spinner = Spinner::new(context.queue().kernels(), threads)?;
+    let mut pair = Pair { spinner, source: target.to_vec()?, target, parts: COPY };
+    if let Some(turns) = context.notes::<MatchingTurns>().0 {
+        pair.spinner.turns = turns;
+    } else {
+        let queue = context.queue();
+        let copy_seconds = pair.seconds(queue, COPY)?.min(pair.seconds(queue, COPY)?);
+        // The first compiles it.
+        pair.seconds(queue, KERNEL)?;
+        for _ in 0..SCALINGS {
+            let kernel_seconds = pair.seconds(queue, KERNEL)?;
+            pair.spinner.scale(copy_seconds / kernel_seconds);
+        }
+        context.notes::<MatchingTurns>().0 = Some(pair.spinner.turns);
     }
-    let curve = context.sweep("transfer.overlap", &mut pair, [COPY, KERNEL, COPY | KERNEL], 0.5)?;
+    let curve = context.sweep("transfer.overlap", &mut pair, [COPY, KERNEL, COPY | KERNEL], 1.0)?;
     if let [(_, copy), (_, kernel), (_, both)] = curve.pairs()[..] {
         context.conclude("transfer.overlap", Some(hidden_share(copy, kernel, both)), "share");
     }

@@ -2,138 +2,191 @@
 
 use std::cell::Cell;
 
-use super::streamer::segment_limit_bytes;
 use crate::gpu::Result;
-use crate::hardware::{GIB, MIB};
-use crate::launch::{Argument, Kernel};
-use crate::memory::DeviceBuffer;
-use crate::probe::harness::context::{Context, doubling, wgsl};
-use crate::probe::harness::data;
-use crate::probe::harness::lanes::{Spec, at_samples, filling_threads};
+use crate::launch::Kernel;
+use crate::probe::harness::check::Expected;
+use crate::probe::harness::context::Context;
+use crate::probe::harness::data::{Array, noise, segment_limit_bytes};
+use crate::probe::harness::kernels::wgsl;
+use crate::probe::harness::lanes::Spec;
+use crate::probe::harness::settings::doubling;
 use crate::probe::infer::effects;
 use crate::probe::{Curve, Quantity};
 
 const LOADS_A_TURN: u32 = 4;
 const WORKGROUP: u32 = 64;
-const SEED: u64 = 10;
+const SEED: u32 = 10;
+/// Within the loop limit of Mesa 22.
+const MAX_TURNS: u32 = 16_384;
+/// The grid shrinks until the array has room for this many turns, as a slope needs a short run and a long one.
+const FEWEST_TURNS: u32 = 8;
 
 /// Which words a grid loads, as `Work` in `pattern.wgsl` describes them.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 struct Pattern {
     threads: u32,
     offset: u32,
     stride: u32,
     field: u32,
     advance: u32,
-    random: bool,
+    is_random: bool,
+    /// Any more would come round to words that the run has loaded, and find them in a cache.
+    max_turns: u32,
+}
+
+/// The patterns that fit an array of `words`, with up to `threads`. Both are powers of two.
+#[derive(Clone, Copy)]
+struct Patterns {
+    words: u32,
+    threads: u32,
+}
+
+impl Patterns {
+    /// A grid whose every invocation moves on by `words_each` in a turn.
+    fn sweeping(self, words_each: u32) -> Pattern {
+        let threads = self.threads.min(self.words / words_each / FEWEST_TURNS).max(WORKGROUP);
+        let advance = threads * words_each;
+        let max_turns = (self.words / advance).min(MAX_TURNS);
+        Pattern { threads, offset: 0, stride: 1, field: threads, advance, is_random: false, max_turns }
+    }
+
+    /// Lanes `stride` words apart.
+    fn strided(self, stride: u32) -> Pattern {
+        let grid = self.sweeping(stride * LOADS_A_TURN);
+        Pattern { stride, field: grid.threads * stride, ..grid }
+    }
+
+    /// Four fields of each struct are read. With one field a struct, the four lie in arrays of their own.
+    fn structs(self, fields: u32) -> Pattern {
+        /// Keeps the four arrays from starting in one channel or set.
+        const STAGGER_WORDS: u32 = 1 << 10;
+        if fields > 1 {
+            return Pattern { stride: fields, field: 1, ..self.sweeping(fields) };
+        }
+        let grid = self.sweeping(LOADS_A_TURN);
+        let field = self.words / LOADS_A_TURN - STAGGER_WORDS;
+        Pattern { field, advance: grid.threads, max_turns: grid.max_turns.min(field / grid.threads), ..grid }
+    }
 }
 
 impl Pattern {
-    /// Lanes `stride` words apart, sweeping through the array.
-    fn strided(threads: u32, stride: u32) -> Self {
-        let field = threads.wrapping_mul(stride);
-        Self { threads, offset: 0, stride, field, advance: field.wrapping_mul(LOADS_A_TURN), random: false }
-    }
-
-    /// The twin of `load`'s index.
+    /// The twin of `load`'s index, before it is wrapped.
     fn word(self, first: u32, id: u32, load: u32) -> u32 {
         let steps = [(id, self.stride), (load % LOADS_A_TURN, self.field), (load / LOADS_A_TURN, self.advance)];
         let at = steps.into_iter().fold(first, |at, (count, step)| at.wrapping_add(count.wrapping_mul(step)));
         let mixed = at.wrapping_mul(0x9e37_79b1);
         let scrambled = (mixed ^ (mixed >> 15)).wrapping_mul(0x85eb_ca6b);
-        if self.random { scrambled ^ (scrambled >> 13) } else { at }
+        if self.is_random { scrambled ^ (scrambled >> 13) } else { at }
     }
 }
 
-struct Array {
+struct Reader {
     kernel: Kernel,
-    words: DeviceBuffer<u64>,
-    threads: u32,
+    array: Array,
+    /// Each run goes on where the last ended, and so finds the lines that have been longest out of the caches.
+    next_word: Cell<u32>,
 }
 
-impl Array {
+impl Reader {
     fn sweep(
         &self,
         context: &mut Context<'_>,
         (id, x_unit): (&str, &'static str),
         xs: impl IntoIterator<Item = u64>,
         fraction: f64,
-        pattern: impl Fn(u32) -> Pattern,
+        pattern_at: impl Fn(u32) -> Pattern,
     ) -> Result<Curve> {
-        let (mask, pattern) = (2 * self.words.len() as u32 - 1, |x: u64| pattern(x as u32));
-        // Each run starts in a new place, or a short one would find the last one's lines in the cache.
-        let start = Cell::new(0_u32);
+        let mask = self.array.segment_words() - 1;
+        let pattern_at = |x: u64| pattern_at(x as u32);
+        let first_word = Cell::new(0);
         let spec = Spec {
             x_unit,
-            words: self.threads.into(),
-            max_turns: 16_384,
-            quantity: &|x| Quantity::Bytes(u64::from(pattern(x).threads * LOADS_A_TURN) * 4),
+            words: &|x| pattern_at(x).threads.into(),
+            max_turns: &|x| pattern_at(x).max_turns,
+            quantity: &|x| Quantity::Bytes(u64::from(pattern_at(x).threads * LOADS_A_TURN) * 4),
             launch: &|x, turns| {
-                let Pattern { threads, offset, stride, field, advance, random } = pattern(x);
-                start.set(start.get().wrapping_add(((f64::from(mask) * 0.382) as u32).next_multiple_of(1 << 10)));
-                let work = [turns, start.get() + offset, stride, field, advance, mask];
-                let launch = self.kernel.launch().set("RANDOM", u8::from(random)).value("given", work);
-                Ok(launch.bind("words", Argument::from(&self.words).untyped()).threads(threads))
+                let pattern = pattern_at(x);
+                first_word.set(self.next_word.get() + pattern.offset);
+                self.next_word.set(self.next_word.get().wrapping_add(turns * pattern.advance));
+                let work = [turns, first_word.get(), pattern.stride, pattern.field, pattern.advance, mask];
+                let launch = self.kernel.launch().set("RANDOM", u8::from(pattern.is_random)).value("given", work);
+                launch.bind("words", &self.array.segments[0]).threads(pattern.threads)
             },
-            check: &|x, turns, ends| {
-                let (pattern, first) = (pattern(x), start.get() + pattern(x).offset);
-                let value = |word: u32| (data::noise(SEED, word as usize / 2) >> (word % 2 * 32)) as u32;
-                at_samples(&ends[..pattern.threads as usize], |id| {
-                    (0..turns * LOADS_A_TURN)
-                        .map(|load| value(pattern.word(first, id, load) & mask))
-                        .fold(0, u32::wrapping_add)
+            twin: &|x, turns| {
+                let (pattern, first) = (pattern_at(x), first_word.get());
+                Expected::sampled(pattern.threads.into(), |id| {
+                    let loaded =
+                        (0..turns * LOADS_A_TURN).map(|load| noise(SEED, pattern.word(first, id, load) & mask));
+                    loaded.fold(0, u32::wrapping_add)
                 })
             },
         };
-        context.sweep(id, &mut spec.at(context.gpu, 0)?, xs, fraction)
+        context.sweep(id, &mut spec.on(context.gpu)?, xs, fraction)
     }
 }
 
 pub(crate) fn all(context: &mut Context<'_>) -> Result<()> {
-    let (gpu, effort) = (context.gpu, context.effort());
-    let wanted_bytes =
-        if gpu.is_software() { effort.pick(32 * MIB, 128 * MIB, 128 * MIB) } else { effort.pick(512 * MIB, GIB, GIB) };
-    let bytes = context.affordable(wanted_bytes.min(segment_limit_bytes(gpu)), 1, 8 * MIB)?;
-    let mut words = gpu.alloc(bytes as usize / 8)?;
-    data::write(&mut words, |index| data::noise(SEED, index))?;
-    let threads = filling_threads(gpu).max(8192).next_power_of_two() as u32;
-    let array = Array { kernel: wgsl!("pattern.wgsl").compile(gpu, &[])?, words, threads };
-    let plain = Pattern::strided(threads, 1);
+    /// Enough for a curve of invocations in flight.
+    const FEWEST_THREADS: u64 = 8192;
+    let (settings, effort) = (context.settings, context.effort());
+    let bytes = settings.affordable(settings.pattern_bytes.min(segment_limit_bytes(context.gpu)), 1)?;
+    let array = Array::of_noise(context.queue(), bytes, SEED)?;
+    let patterns =
+        Patterns { words: array.segment_words(), threads: settings.filling_threads.max(FEWEST_THREADS) as u32 };
+    let reader = Reader { kernel: context.kernel(wgsl!("pattern.wgsl"), &[])?, array, next_word: Cell::new(0) };
+    let plain = patterns.strided(1);
 
     let strides = doubling(1, 64).step_by(effort.pick(5, 1, 1));
-    let curve = array.sweep(context, ("global.stride", "words between lanes"), strides, 0.25, |stride| {
-        Pattern::strided(threads, stride)
-    })?;
+    let curve = reader
+        .sweep(context, ("global.stride", "words between lanes"), strides, 0.25, |stride| patterns.strided(stride))?;
     context.compare("global.uncoalesced.cost", curve.estimate(1), curve.estimate(32));
 
     let offsets = [0, 1, 4, 8, 16].into_iter().take(effort.pick(2, 5, 5));
-    let curve = array.sweep(context, ("global.offset", "words"), offsets, 0.2, |offset| Pattern { offset, ..plain })?;
+    let curve =
+        reader.sweep(context, ("global.offset", "words"), offsets, 0.2, |offset| Pattern { offset, ..plain })?;
     context.compare("global.misaligned.cost", curve.estimate(0), curve.estimate(1));
 
-    // Four fields of each struct are read. With one field a struct, the four lie in arrays of their own.
-    let layout = |fields| match fields {
-        1 => Pattern { field: (bytes / 16) as u32 + (1 << 10), advance: threads, ..plain },
-        _ => Pattern { stride: fields, field: 1, advance: threads * fields, ..plain },
-    };
-    let curve = array.sweep(
-        context,
-        ("global.structs", "fields a struct"),
-        [1, 4, 8, 16].into_iter().take(effort.pick(2, 4, 4)),
-        0.25,
-        layout,
-    )?;
+    let fields = [1, 4, 8, 16].into_iter().take(effort.pick(2, 4, 4));
+    let curve = reader
+        .sweep(context, ("global.structs", "fields a struct"), fields, 0.25, |fields| patterns.structs(fields))?;
     context.compare("global.aos.cost", curve.estimate(1), curve.estimate(4));
 
-    let curve = array.sweep(context, ("global.order", "0 = in order, 1 = random"), [0, 1], 0.25, |x| Pattern {
-        random: x == 1,
-        ..plain
-    })?;
+    let order = |x| Pattern { is_random: x == 1, ..plain };
+    let curve = reader.sweep(context, ("global.order", "0 = in order, 1 = random"), [0, 1], 0.25, order)?;
     context.adopt("global.gather", &curve, curve.at(1));
     context.compare("global.gather.cost", curve.estimate(0), curve.estimate(1));
 
-    let counts = doubling((threads >> 10).max(WORKGROUP).into(), threads.into()).step_by(effort.pick(2, 1, 1));
-    let curve = array
-        .sweep(context, ("global.in_flight", "invocations"), counts, 1.0, |threads| Pattern::strided(threads, 1))?;
+    let counts =
+        doubling((plain.threads >> 10).max(WORKGROUP).into(), plain.threads.into()).step_by(effort.pick(2, 1, 1));
+    let with_threads = |threads| Patterns { threads, ..patterns }.strided(1);
+    let curve = reader.sweep(context, ("global.in_flight", "invocations"), counts, 1.0, with_threads)?;
     context.conclude("global.saturation", effects::saturation(&curve.highs()), "invocations");
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_run_comes_round_to_a_sector_that_it_has_loaded() {
+        // A card's quick run, and two smaller ones.
+        for (words, threads) in [(1 << 27, 1 << 21), (1 << 23, 1 << 21), (1 << 23, 1 << 13)] {
+            let patterns = Patterns { words, threads };
+            let strided = doubling(1, 64).map(|stride| patterns.strided(stride as u32));
+            for pattern in strided.chain([1, 4, 8, 16].map(|fields| patterns.structs(fields))) {
+                assert!(pattern.max_turns >= 3 && pattern.threads >= threads.min(1 << 12), "{pattern:?}");
+                // One lane of each sector, and of a struct's fields the first.
+                let lanes = (0..pattern.threads).step_by((8 / pattern.stride).max(1) as usize);
+                let loads = (0..pattern.max_turns * LOADS_A_TURN).step_by(if pattern.field == 1 { 4 } else { 1 });
+                let mut is_loaded = vec![false; words as usize / 8];
+                for load in loads {
+                    for lane in lanes.clone() {
+                        let sector = (pattern.word(words / 4 * 3, lane, load) & (words - 1)) / 8;
+                        assert!(!std::mem::replace(&mut is_loaded[sector as usize], true), "{pattern:?}");
+                    }
+                }
+            }
+        }
+    }
 }

@@ -1,61 +1,61 @@
 //! Registers: the rate of arithmetic against the number of values that are live.
 
+use super::compiled::{self, InMemory};
 use crate::gpu::Result;
 use crate::probe::Quantity;
-use crate::probe::harness::context::{Context, wgsl};
-use crate::probe::harness::lanes::{Spec, filling_threads, repeats};
+use crate::probe::harness::context::Context;
+use crate::probe::harness::kernels::wgsl;
+use crate::probe::harness::lanes::Spec;
+use crate::probe::harness::yardstick::stirred;
 use crate::probe::infer::effects;
+use crate::shader::Entry;
 
 /// Fewer resident warps cost less than this leaves, and a spilled value far more.
 const KEPT_WITHOUT_SPILLS: f64 = 0.6;
 
-/// The twin of `register.wgsl`.
-pub(crate) fn has_stirred(live: u64, turns: u32, ends: &[u32]) -> bool {
-    repeats(ends, 64 * 4, |mut carry| {
-        let mut values = vec![0; live as usize / 4];
-        for turn in 0..turns {
-            for value in &mut values {
-                carry = carry.wrapping_add(*value ^ turn);
-                *value = carry;
-            }
-        }
-        carry
-    })
+/// The driver's word on spilling, once it has been asked.
+#[derive(Default)]
+struct Spilling(Option<InMemory>);
+
+pub(crate) fn entry(live: u64) -> Result<Entry> {
+    wgsl!("register.wgsl").entry(&[], &[("LIVE", live)])
+}
+
+/// The most live values that do not spill: by the driver's word, or else the last before `rates` fall for good.
+pub(crate) fn budget(spilling: InMemory, rates: &[(f64, f64)]) -> Option<f64> {
+    match spilling {
+        InMemory::From(first) => rates.iter().map(|(live, _)| *live).rfind(|live| *live < first as f64),
+        InMemory::Never => None,
+        InMemory::Unknown => effects::knee(rates, KEPT_WITHOUT_SPILLS),
+    }
 }
 
 pub(crate) fn all(context: &mut Context<'_>) -> Result<()> {
-    let (gpu, effort) = (context.gpu, context.effort());
-    let counts: &[u64] = match gpu.is_software() {
-        true => effort.pick(&[8, 24, 64], &[8, 16, 24, 32, 64, 128], &[4, 8, 12, 16, 20, 24, 28, 32, 48, 64, 128, 256]),
-        false => effort.pick(
-            &[32, 112, 224, 384],
-            &[16, 48, 112, 160, 192, 224, 240, 288, 384, 512],
-            &[16, 24, 32, 48, 56, 64, 96, 112, 128, 160, 192, 224, 240, 256, 288, 384, 512],
-        ),
-    };
-    let (kernel, threads) = (wgsl!("register.wgsl").compile(gpu, &[])?, (filling_threads(gpu) / 4).max(2048));
+    let (gpu, counts) = (context.gpu, context.settings.live_values);
+    let kernel = context.kernel(wgsl!("register.wgsl"), &[])?;
+    let threads = (context.settings.filling_threads / 4).max(2048);
     let spec = Spec {
         x_unit: "live values",
-        words: threads * 4,
-        max_turns: 8192,
+        words: &|_| threads * 4,
+        max_turns: &|_| 8192,
         quantity: &|live| Quantity::Operations(threads * live * 2),
-        launch: &|live, turns| Ok(kernel.launch().set("LIVE", live as u32).value("given", turns).threads(threads)),
-        check: &has_stirred,
+        launch: &|live, turns| kernel.launch().set("LIVE", live as u32).value("given", turns).threads(threads),
+        twin: &stirred,
     };
-    let curve = context.sweep("register.live", &mut spec.at(gpu, 0)?, counts.iter().copied(), 1.0)?;
-    context.adopt(
-        "register.rate",
-        &curve,
-        curve.points.iter().max_by(|a, b| a.estimate.value.total_cmp(&b.estimate.value)),
-    );
-    let budget = effects::knee(&curve.highs(), KEPT_WITHOUT_SPILLS);
+    let curve = context.sweep("register.live", &mut spec.on(gpu)?, counts.iter().copied(), 1.0)?;
+    let fastest = curve.points.iter().max_by(|a, b| a.estimate.value.total_cmp(&b.estimate.value));
+    context.adopt("register.rate", &curve, fastest);
+
+    let ask = || compiled::in_memory(&compiled::ask_driver(gpu, counts, entry));
+    let spilling = *context.notes::<Spilling>().0.get_or_insert_with(ask);
+    if let InMemory::From(first) = spilling {
+        context.conclude("register.spills_from", Some(first as f64), "values");
+    }
+    let budget = budget(spilling, &curve.highs());
     context.conclude("register.budget", budget, "values");
     if budget.is_some() {
-        context.compare(
-            "register.spill.cost",
-            context.estimate("register.rate"),
-            curve.points.last().map(|point| point.estimate),
-        );
+        let slowest = curve.points.last().map(|point| point.estimate);
+        context.compare("register.spill.cost", context.estimate("register.rate"), slowest);
     }
     Ok(())
 }

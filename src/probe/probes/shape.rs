@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::gpu::Result;
+use crate::gpu::{Error, Result, Tuning};
 
 /// A WGSL vector type that one access moves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -10,21 +10,35 @@ pub(crate) struct Vector {
     pub(crate) wgsl: &'static str,
     pub(crate) scalar: &'static str,
     pub(crate) bytes: u64,
+    is_wide: bool,
 }
 
 impl Vector {
     /// One float: what a first kernel moves.
-    pub(crate) const PLAIN: Self = Self { wgsl: "f32", scalar: "f32", bytes: 4 };
+    pub(crate) const PLAIN: Self = Self { wgsl: "f32", scalar: "f32", bytes: 4, is_wide: false };
     /// Narrowest first.
-    const ALL: [Self; 4] = [
-        Self { wgsl: "vec2<u32>", scalar: "u32", bytes: 8 },
-        Self { wgsl: "vec4<u32>", scalar: "u32", bytes: 16 },
-        Self { wgsl: "vec2<u64>", scalar: "u64", bytes: 16 },
-        Self { wgsl: "vec4<u64>", scalar: "u64", bytes: 32 },
+    pub(crate) const ALL: [Self; 4] = [
+        Self { wgsl: "vec2<u32>", scalar: "u32", bytes: 8, is_wide: false },
+        Self { wgsl: "vec4<u32>", scalar: "u32", bytes: 16, is_wide: false },
+        Self { wgsl: "vec2<u64>", scalar: "u64", bytes: 16, is_wide: true },
+        Self { wgsl: "vec4<u64>", scalar: "u64", bytes: 32, is_wide: true },
     ];
 
     pub(crate) fn is_wide(self) -> bool {
-        self.scalar == "u64"
+        self.is_wide
+    }
+
+    pub(crate) fn words(self) -> u32 {
+        self.bytes as u32 / 4
+    }
+
+    pub(crate) fn scalar_words(self) -> u32 {
+        if self.is_wide() { 2 } else { 1 }
+    }
+
+    /// What `stream.wgsl` is compiled with.
+    pub(crate) fn aliases(self) -> [(&'static str, &'static str); 2] {
+        [("Vector", self.wgsl), ("Scalar", self.scalar)]
     }
 }
 
@@ -47,6 +61,9 @@ pub(crate) struct Bounds {
 }
 
 impl Shape {
+    /// That of `plain_copy.wgsl`.
+    pub(crate) const PLAIN: Self = Self { vector: Vector::PLAIN, workgroup: 256, run: 1, coalesced: true };
+
     /// What one workgroup moves.
     pub(crate) fn tile_bytes(self) -> u64 {
         self.vector.bytes * u64::from(self.workgroup * self.run)
@@ -60,7 +77,7 @@ impl Shape {
     }
 
     /// Where to start: what GPUs want and what CPUs want, the likelier first.
-    pub(crate) fn seeds(bounds: Bounds, software: bool) -> Vec<Self> {
+    pub(crate) fn seeds(bounds: Bounds, tuning: Tuning) -> Vec<Self> {
         let (vec4, widest) = (Vector::ALL[1], Vector::ALL[if bounds.wide { 3 } else { 1 }]);
         let coalesced = |workgroup: u32, run: u32| Self {
             vector: vec4,
@@ -69,7 +86,7 @@ impl Shape {
             coalesced: true,
         };
         let contiguous = |workgroup, run| Self { vector: widest, workgroup, run, coalesced: false };
-        let mut seeds = match software {
+        let mut seeds = match tuning.runs_on_cpu() {
             // Workgroups of 4 keep Mesa 22 out of the upper half of AVX-512 registers, whose reloads stall on Intel.
             true => vec![
                 contiguous(4, 1024),
@@ -87,6 +104,7 @@ impl Shape {
             ],
         };
         seeds.retain(|shape| shape.fits(bounds));
+        seeds.dedup();
         seeds
     }
 
@@ -112,35 +130,42 @@ impl fmt::Display for Shape {
     }
 }
 
-/// Tries `seeds`, then the neighbours of the best so far, and returns the fastest shape.
-/// `rate` gives `None` once time is up, and the first seed is the answer if it gives nothing else.
+/// Whether `error` is a compiler's or a limit's refusal of one kernel, which leaves the others to try.
+fn refuses_the_kernel(error: &Error) -> bool {
+    matches!(
+        error,
+        Error::Shader(_) | Error::Compile { .. } | Error::Wgpu(_) | Error::Launch(_) | Error::TooLarge { .. }
+    )
+}
+
+/// Tries `seeds`, then the neighbours of the best so far, and returns the shapes that ran, the fastest first.
+/// `rate` gives `None` once time is up. A shape that is refused is passed over, unless all are.
 pub(crate) fn search(
     seeds: &[Shape],
     bounds: Bounds,
     mut rate: impl FnMut(Shape) -> Result<Option<f64>>,
-) -> Result<Shape> {
-    /// A smaller gain is likely to be noise.
-    const GAIN: f64 = 1.01;
-    let (mut best, mut best_rate, mut tried) = (seeds[0], 0.0, Vec::new());
+) -> Result<Vec<Shape>> {
+    let mut ranked: Vec<(Shape, f64)> = Vec::new();
+    let mut refused: Vec<(Shape, Error)> = Vec::new();
     loop {
-        let mut candidates = seeds.iter().copied().chain(best.neighbours());
-        let Some(shape) = candidates.find(|shape| shape.fits(bounds) && !tried.contains(shape)) else {
-            return Ok(best);
+        let is_new = |shape: &Shape| {
+            let tried = ranked.iter().map(|(tried, _)| tried).chain(refused.iter().map(|(tried, _)| tried));
+            shape.fits(bounds) && !tried.into_iter().any(|tried| tried == shape)
         };
-        tried.push(shape);
-        match rate(shape)? {
-            Some(found) if found > best_rate * GAIN => {
-                // The machine may merely have grown quieter, so the holder gets another try.
-                let again = if shape == best { None } else { rate(best)? };
-                best_rate = best_rate.max(again.unwrap_or(0.0));
-                if found > best_rate * GAIN {
-                    (best, best_rate) = (shape, found);
-                }
-            }
-            Some(_) => {}
-            None => return Ok(best),
+        let neighbours = ranked.first().into_iter().flat_map(|(best, _)| best.neighbours());
+        let Some(shape) = seeds.iter().copied().chain(neighbours).find(is_new) else { break };
+        match rate(shape) {
+            Ok(Some(found)) => ranked.insert(ranked.partition_point(|(_, other)| *other >= found), (shape, found)),
+            Ok(None) => break,
+            Err(error) if refuses_the_kernel(&error) => refused.push((shape, error)),
+            Err(error) => return Err(error),
         }
     }
+    if ranked.is_empty() {
+        let no_shape = || Error::Unsupported("no streaming kernel fits this adapter's limits".into());
+        return Err(refused.into_iter().next().map_or_else(no_shape, |(_, error)| error));
+    }
+    Ok(ranked.into_iter().map(|(shape, _)| shape).collect())
 }
 
 #[cfg(test)]
@@ -153,7 +178,7 @@ mod tests {
     fn climbs_to_the_peak_from_either_side() {
         let gpu = Shape { vector: Vector::ALL[1], workgroup: 128, run: 16, coalesced: true };
         let cpu = Shape { vector: Vector::ALL[2], workgroup: 8, run: 1024, coalesced: false };
-        for (peak, software) in [(gpu, false), (gpu, true), (cpu, false), (cpu, true)] {
+        for (peak, tuning) in [gpu, cpu].into_iter().flat_map(|peak| Tuning::ALL.map(|tuning| (peak, tuning))) {
             let rate = |shape: Shape| {
                 let steps = |a: u32, b: u32| f64::from(a.ilog2().abs_diff(b.ilog2()));
                 let misses = u32::from(shape.vector != peak.vector) + 9 * u32::from(shape.coalesced != peak.coalesced);
@@ -162,8 +187,21 @@ mod tests {
                         .powf(steps(shape.run, peak.run) + steps(shape.workgroup, peak.workgroup) + f64::from(misses)),
                 ))
             };
-            assert_eq!(search(&Shape::seeds(BOUNDS, software), BOUNDS, rate).unwrap(), peak);
+            assert_eq!(search(&Shape::seeds(BOUNDS, tuning), BOUNDS, rate).unwrap()[0], peak);
         }
+    }
+
+    #[test]
+    fn a_shape_that_does_not_compile_is_passed_over() {
+        let seeds = Shape::seeds(BOUNDS, Tuning::Discrete);
+        let refusal = || Error::Wgpu("it does not compile".into());
+        let rate =
+            |shape: Shape| if shape == seeds[0] || shape.workgroup == 1024 { Err(refusal()) } else { Ok(Some(1.0)) };
+        let ranked = search(&seeds, BOUNDS, rate).unwrap();
+        assert!(ranked[0] == seeds[1] && !ranked.contains(&seeds[0]));
+        assert!(matches!(search(&seeds, BOUNDS, |_| Err(refusal())), Err(Error::Wgpu(_))));
+        let lost = |shape: Shape| if shape == seeds[0] { Ok(Some(1.0)) } else { Err(Error::DeviceLost) };
+        assert!(matches!(search(&seeds, BOUNDS, lost), Err(Error::DeviceLost)));
     }
 
     #[test]
@@ -174,7 +212,7 @@ mod tests {
             tried.push(shape);
             Ok(Some(shape.tile_bytes() as f64))
         };
-        search(&Shape::seeds(bounds, false), bounds, rate).unwrap();
+        search(&Shape::seeds(bounds, Tuning::Discrete), bounds, rate).unwrap();
         assert!(tried.len() > 6 && tried.iter().all(|s| !s.vector.is_wide() && s.workgroup <= 128 && s.run >= 16));
     }
 }

@@ -1,25 +1,22 @@
-//! The streaming kernels as a workload, with their twins on the CPU.
-
-use std::collections::HashMap;
-use std::ops::Range;
-
-use rayon::prelude::*;
+//! The streaming kernels as a benchmark, with their twins on the CPU. `x` is a position in a list of jobs.
 
 use super::shape::{Shape, Vector};
-use crate::gpu::{Gpu, Result, Timing};
-use crate::hardware::KIB;
-use crate::launch::{Argument, Kernel};
-use crate::memory::{Buffer, DeviceBuffer};
-use crate::probe::harness::context::wgsl;
-use crate::probe::harness::data::{self, noise};
-use crate::probe::{Quantity, Workload};
+use super::stream::{ADDEND_SEED, INPUT_SEED};
+use crate::gpu::Result;
+use crate::launch::Argument;
+use crate::memory::{Device, DeviceBuffer};
+use crate::probe::Quantity;
+use crate::probe::harness::benchmark::Benchmark;
+use crate::probe::harness::check::{Expected, checksum, sample_places, sum};
+use crate::probe::harness::data::{Array, noise};
+use crate::probe::harness::kernels::wgsl;
+use crate::probe::harness::queue::Queue;
 
 /// Grids are folded into rows of this many workgroups, which every adapter allows.
 const GRID_WIDTH: u64 = 1 << 15;
-/// A spot check reads this much at the start, middle and end.
-const SPOT_BYTES: u64 = 256 * KIB;
+const KEY_SEED: u32 = 12;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Operation {
     Read,
     Write,
@@ -38,7 +35,7 @@ impl Operation {
     }
 
     /// `read` and `write` are WGSL's own words.
-    fn entry(self) -> &'static str {
+    pub(crate) fn entry(self) -> &'static str {
         match self {
             Self::Read => "sum",
             Self::Write => "fill",
@@ -55,216 +52,232 @@ impl Operation {
     }
 }
 
-/// One run's worth of streaming. All sizes are powers of two.
+/// One unit of streaming. All sizes are powers of two.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Job {
     pub(crate) operation: Operation,
     pub(crate) shape: Shape,
     /// How much of each array is touched.
     pub(crate) set_bytes: u64,
-    /// A read goes round a smaller set until it has moved this much.
-    pub(crate) least_bytes: u64,
-    /// Check all of the output, and not only three spots.
-    pub(crate) check_all: bool,
+    /// How much of each is moved: a read may go round its set many times.
+    pub(crate) moved_bytes: u64,
 }
 
 impl Job {
-    pub(crate) fn quantity(self) -> Quantity {
-        Quantity::Bytes(self.set_bytes.max(self.least_bytes) * self.operation.arrays_touched())
+    /// Once through `set_bytes`.
+    pub(crate) fn once(operation: Operation, shape: Shape, set_bytes: u64) -> Self {
+        Self { operation, shape, set_bytes, moved_bytes: set_bytes }
+    }
+
+    /// The number of segments that it spans, and its part in each.
+    fn split(self, segment_bytes: u64) -> (usize, Self) {
+        let segments = self.set_bytes.div_ceil(segment_bytes);
+        (
+            segments as usize,
+            Self { set_bytes: self.set_bytes / segments, moved_bytes: self.moved_bytes / segments, ..self },
+        )
+    }
+
+    fn invocations(self) -> u64 {
+        self.moved_bytes / self.shape.vector.bytes / u64::from(self.shape.run)
+    }
+
+    /// The words of `sums` that a read writes.
+    fn sum_words(self) -> usize {
+        (self.invocations() * u64::from(self.shape.vector.scalar_words())) as usize
+    }
+
+    /// The twin of the index of a read's `step`th vector.
+    pub(crate) fn read_index(self, group: u32, lane: u32, step: u32) -> u32 {
+        let Shape { workgroup, run, coalesced, vector } = self.shape;
+        let set_vectors = (self.set_bytes / vector.bytes) as u32;
+        let tile = group * workgroup * run;
+        let within = if coalesced { lane + step * workgroup } else { lane * run + step };
+        let shift = (tile / set_vectors).wrapping_mul((run + 1) * workgroup);
+        (tile + within).wrapping_add(shift) % set_vectors
     }
 }
 
-/// Arrays `a` (the output), `b` and `c`, each in as many segments as the binding limit demands.
-pub(crate) struct Streamer<K> {
-    gpu: Gpu,
-    a: Vec<Buffer<u64, K>>,
-    b: Vec<Buffer<u64, K>>,
-    c: Vec<Buffer<u64, K>>,
+/// Reads `b`, and for a triad `c`, into `a`.
+pub(crate) struct Streamer<'a, K = Device> {
+    a: Option<&'a mut Array<K>>,
+    b: Option<&'a Array<K>>,
+    c: Option<&'a Array<K>>,
     /// For each segment, one sum an invocation.
-    sums: Vec<DeviceBuffer<u64>>,
-    kernels: HashMap<Vector, Kernel>,
-    /// The CPU's sum over the start of a segment of `b`, by segment, length and whether it is of `u64`s.
-    totals: HashMap<(usize, u64, bool), u64>,
-    job: Option<Job>,
+    sums: Vec<DeviceBuffer<u32>>,
+    pub(crate) jobs: Vec<Job>,
+    selected: usize,
 }
 
-/// The largest power of two that one binding can hold.
-pub(crate) fn segment_limit_bytes(gpu: &Gpu) -> u64 {
-    1 << gpu.limits().max_storage_buffer_binding_size.min(gpu.limits().max_buffer_size).ilog2()
+impl<'a, K> Streamer<'a, K> {
+    /// `b` holds the words of [`INPUT_SEED`], and `c` those of [`ADDEND_SEED`].
+    pub(crate) fn new(a: &'a mut Array<K>, b: &'a Array<K>, c: &'a Array<K>) -> Self {
+        Self { a: Some(a), c: Some(c), ..Self::reading(b, Vec::new()) }
+    }
+
+    pub(crate) fn reading(b: &'a Array<K>, jobs: Vec<Job>) -> Self {
+        Self { a: None, b: Some(b), c: None, sums: Vec::new(), jobs, selected: 0 }
+    }
+
+    pub(crate) fn writing(a: &'a mut Array<K>, jobs: Vec<Job>) -> Self {
+        Self { a: Some(a), b: None, c: None, sums: Vec::new(), jobs, selected: 0 }
+    }
+
+    fn split(&self, x: usize) -> (usize, Job) {
+        let array = self.b.or(self.a.as_deref()).expect("a streamer has an array");
+        self.jobs[x].split(4 * u64::from(array.segment_words()))
+    }
+
+    fn time_segment(&mut self, queue: &mut Queue, segment: usize, launches: u32) -> Result<()> {
+        let (_, job) = self.split(self.selected);
+        let Job { operation, shape, .. } = job;
+        let mut launch = match shape.vector {
+            Vector::PLAIN => queue.kernels().get(wgsl!("plain_copy.wgsl"), &[])?.launch(),
+            vector => {
+                let kernel = queue.kernels().get(wgsl!("stream.wgsl"), &vector.aliases())?;
+                let launch = kernel.launch().entry(operation.entry()).set("WORKGROUP", shape.workgroup);
+                let key = key(vector);
+                let launch = launch.set("RUN", shape.run).set("COALESCED", u8::from(shape.coalesced));
+                let launch = launch.bind("key", Argument::bytes(bytemuck::cast_slice(&key)));
+                launch.value("set_bits", (job.set_bytes / vector.bytes).ilog2())
+            }
+        };
+        if let Some(a) = &mut self.a {
+            launch = launch.bind("a", Argument::from(&mut a.segments[segment]).untyped());
+        }
+        if let Some(b) = self.b {
+            launch = launch.bind("b", Argument::from(&b.segments[segment]).untyped());
+        }
+        if let Some(c) = self.c.filter(|_| operation == Operation::Triad) {
+            launch = launch.bind("c", Argument::from(&c.segments[segment]).untyped());
+        }
+        if operation == Operation::Read {
+            launch = launch.bind("sums", Argument::from(&mut self.sums[segment]).untyped());
+        }
+        let groups = job.moved_bytes / shape.tile_bytes();
+        queue.count_array_bytes(job.set_bytes * operation.arrays_touched() * u64::from(launches));
+        queue.time(&launch.groups([groups.min(GRID_WIDTH), groups.div_ceil(GRID_WIDTH)]), launches)
+    }
+
+    /// All sums add up to the set's, once a lap; and some invocations have loaded just what the twin says.
+    fn check_read(&self, queue: &mut Queue, segment: usize, job: Job) -> Result<()> {
+        let Shape { vector, workgroup, run, .. } = job.shape;
+        let set_words = (job.set_bytes / 4) as u32;
+        let first_word = segment as u32 * set_words;
+        // Of 64-bit sums only the low halves are checked, which take no carries.
+        let scalar_words = vector.scalar_words();
+        let low_half = |scalar: u32| noise(INPUT_SEED, first_word + scalar * scalar_words);
+        let key = format!("the sum of one word in {scalar_words}, of {set_words} from {first_word}");
+        let lap = queue.remembered(key, || sum(set_words / scalar_words, low_half));
+        let total = lap.wrapping_mul((job.moved_bytes / job.set_bytes) as u32);
+        let sums = self.sums[segment].slice(..job.sum_words())?;
+        queue
+            .expect(sums.clone(), &if vector.is_wide() { Expected::SumOfEven(total) } else { Expected::Sum(total) })?;
+
+        let scalars = vector.words() / scalar_words;
+        let sum_of = |invocation: u32| {
+            let vectors = (0..run).map(|step| job.read_index(invocation / workgroup, invocation % workgroup, step));
+            vectors.flat_map(|index| index * scalars..(index + 1) * scalars).map(low_half).fold(0, u32::wrapping_add)
+        };
+        let samples =
+            sample_places(job.invocations()).map(|invocation| [invocation * scalar_words, sum_of(invocation)]);
+        queue.expect(sums, &Expected::Samples(samples.collect()))
+    }
 }
 
-/// Random, but with the top exponent bits of each word unequal. As floats they are then normal numbers,
-/// which no driver may flush or canonicalise.
-fn input(array: u64, segment: usize, index: usize) -> u64 {
-    const TOP: u64 = 0x4000_0000_4000_0000;
-    let bits = noise(array * 64 + segment as u64, index);
-    (bits & !TOP) | (!(bits << 1) & TOP)
+/// The words of `key` in `stream.wgsl`.
+fn key(vector: Vector) -> Vec<u32> {
+    (0..vector.words()).map(|index| noise(KEY_SEED, index) | 1).collect()
 }
 
-const B: u64 = 1;
-const C: u64 = 2;
+/// The word at `index` of an array of `u32`s or `u64`s, given `scalar` of the word at which each starts.
+fn word_of_scalars(vector: Vector, index: u32, scalar: impl Fn(u32) -> u64) -> u32 {
+    let half = index & (vector.scalar_words() - 1);
+    (scalar(index - half) >> (32 * half)) as u32
+}
 
-impl<K> Streamer<K> {
-    /// Arrays of `bytes` from `allocate`: `b` alone, or with `a`, or all three.
-    pub(crate) fn new(
-        gpu: &Gpu,
-        bytes: u64,
-        arrays: usize,
-        allocate: fn(&Gpu, usize) -> Result<Buffer<u64, K>>,
-    ) -> Result<Self> {
-        let segment_bytes = bytes.min(segment_limit_bytes(gpu));
-        let array = |wanted: bool, contents: Option<u64>| {
-            let segment = |segment| {
-                let mut buffer = allocate(gpu, (segment_bytes / 8) as usize)?;
-                contents.map_or(Ok(()), |array| data::write(&mut buffer, |index| input(array, segment, index)))?;
-                Ok(buffer)
+/// The scalar that starts at word `start`.
+fn scalar_at(vector: Vector, start: u32, word: impl Fn(u32) -> u32) -> u64 {
+    let high = if vector.is_wide() { u64::from(word(start + 1)) << 32 } else { 0 };
+    high | u64::from(word(start))
+}
+
+/// The checksum of the segment of `a` that starts at `first_word`.
+fn output_checksum(queue: &mut Queue, job: Job, first_word: u32) -> Expected {
+    let (vector, words) = (job.shape.vector, (job.set_bytes / 4) as u32);
+    let name = format!("{} of {words} words from {first_word}", job.operation.name());
+    match job.operation {
+        Operation::Write => {
+            let key = key(vector);
+            let (vector_bits, within) = (vector.words().ilog2(), vector.words() - 1);
+            let written = |start: u32| {
+                let x = ((start >> vector_bits) + 1).wrapping_mul(0x9e37_79b1);
+                scalar_at(vector, start & within, |word| key[word as usize]).wrapping_mul((x ^ (x >> 15)).into())
             };
-            (0..if wanted { (bytes / segment_bytes) as usize } else { 0 }).map(segment).collect::<Result<Vec<_>>>()
-        };
-        let (b, a, c) = (array(true, Some(B))?, array(arrays > 1, None)?, array(arrays > 2, Some(C))?);
-        Ok(Self {
-            gpu: gpu.clone(),
-            a,
-            b,
-            c,
-            sums: Vec::new(),
-            kernels: HashMap::new(),
-            totals: HashMap::new(),
-            job: None,
-        })
-    }
-
-    pub(crate) fn array_bytes(&self) -> u64 {
-        (self.b.len() * self.b[0].len() * 8) as u64
-    }
-
-    /// Makes `job` the one that runs, and wipes the output that it will be judged by.
-    pub(crate) fn select(&mut self, job: Job) -> Result<()> {
-        self.job = Some(job);
-        let vector = job.shape.vector;
-        if !self.kernels.contains_key(&vector) {
-            let source = if vector == Vector::PLAIN { wgsl!("plain_copy.wgsl") } else { wgsl!("stream.wgsl") };
-            self.kernels
-                .insert(vector, source.compile(&self.gpu, &[("Vector", vector.wgsl), ("Scalar", vector.scalar)])?);
+            let find = || checksum(words, |index| word_of_scalars(vector, index, written));
+            Expected::Checksum(queue.remembered(format!("{name} in {}", vector.wgsl), find))
         }
-        let (segments, _, moved_bytes) = self.extent();
-        if job.operation == Operation::Read {
-            let sums = moved_bytes / vector.bytes / u64::from(job.shape.run);
-            let len = if vector.is_wide() { sums } else { sums / 2 } as usize;
-            self.sums = (0..segments).map(|_| self.gpu.alloc(len)).collect::<Result<_>>()?;
-            return Ok(());
+        Operation::Triad => {
+            let input = |seed: u32, start: u32| scalar_at(vector, start, |word| noise(seed, first_word + word));
+            let triad = |start: u32| input(INPUT_SEED, start).wrapping_add(input(ADDEND_SEED, start).wrapping_mul(3));
+            let find = || checksum(words, |index| word_of_scalars(vector, index, triad));
+            Expected::Checksum(queue.remembered(format!("{name} in {}", vector.scalar), find))
         }
-        let checked = self.checked_ranges();
-        self.a[..segments]
-            .iter_mut()
-            .try_for_each(|a| checked.iter().try_for_each(|range| a.slice_mut(range.clone())?.fill(0)))
-    }
-
-    fn job(&self) -> Job {
-        self.job.expect("a job is selected before it runs")
-    }
-
-    /// The number of segments in use, and for each the bytes touched and the bytes moved.
-    fn extent(&self) -> (usize, u64, u64) {
-        let Job { set_bytes, least_bytes, .. } = self.job();
-        let touched_bytes = set_bytes.min(self.b[0].len() as u64 * 8);
-        let segments = set_bytes / touched_bytes;
-        (segments as usize, touched_bytes, set_bytes.max(least_bytes) / segments)
-    }
-
-    fn checked_ranges(&self) -> Vec<Range<usize>> {
-        let (len, spot) = (self.extent().1 as usize / 8, SPOT_BYTES as usize / 8);
-        match self.job().check_all || len < 4 * spot {
-            true => std::iter::once(0..len).collect(),
-            false => vec![0..spot, len / 2..len / 2 + spot, len - spot..len],
-        }
-    }
-
-    fn time_segment(&mut self, segment: usize, launches: u32) -> Result<Timing> {
-        let (Job { operation, shape, .. }, (_, touched_bytes, moved_bytes)) = (self.job(), self.extent());
-        let mut launch = self.kernels[&shape.vector].launch().entry(operation.entry());
-        if shape.vector != Vector::PLAIN {
-            launch = launch
-                .set("WORKGROUP", shape.workgroup)
-                .set("RUN", shape.run)
-                .set("COALESCED", u8::from(shape.coalesced));
-        }
-        launch = launch.bind("b", Argument::from(&self.b[segment]).untyped());
-        launch = match operation {
-            Operation::Read => {
-                let mask = (touched_bytes / shape.vector.bytes - 1) as u32;
-                launch.value("mask", mask).bind("sums", Argument::from(&mut self.sums[segment]).untyped())
-            }
-            _ => launch.bind("a", Argument::from(&mut self.a[segment]).untyped()),
-        };
-        if operation == Operation::Triad {
-            launch = launch.bind("c", Argument::from(&self.c[segment]).untyped());
-        }
-        let groups = moved_bytes / shape.tile_bytes();
-        launch.groups([groups.min(GRID_WIDTH), groups.div_ceil(GRID_WIDTH)]).time_batch(launches)
-    }
-
-    fn sums_match(&mut self, segment: usize) -> Result<bool> {
-        let (wide, (_, touched_bytes, moved_bytes)) = (self.job().shape.vector.is_wide(), self.extent());
-        let fold = move |element: u64| if wide { element } else { element.wrapping_add(element >> 32) };
-        let once = *self.totals.entry((segment, touched_bytes, wide)).or_insert_with(|| {
-            let parts = (0..touched_bytes as usize / 8).into_par_iter().with_min_len(1 << 15);
-            parts.map(|index| fold(input(B, segment, index))).reduce(|| 0, u64::wrapping_add)
-        });
-        let found = self.sums[segment].to_vec()?.into_iter().map(fold).fold(0, u64::wrapping_add);
-        let difference = found ^ once.wrapping_mul(moved_bytes / touched_bytes);
-        Ok(if wide { difference == 0 } else { difference as u32 == 0 })
-    }
-
-    fn output_matches(&self, segment: usize, range: Range<usize>) -> Result<bool> {
-        let (Job { operation, shape, .. }, a) = (self.job(), &self.a[segment]);
-        let (wide, elements) = (shape.vector.is_wide(), (shape.vector.bytes as usize / 8).max(1));
-        // Applies `f` to each scalar of two 8-byte elements.
-        let lanes = move |x: u64, y: u64, f: fn(u64, u64) -> u64| match wide {
-            true => f(x, y),
-            false => (f(x, y) & 0xffff_ffff) | (f(x >> 32, y >> 32) << 32),
-        };
-        let b = |index| input(B, segment, index);
-        match operation {
-            Operation::Write => data::holds(a, range, |index| {
-                let x = ((index >> elements.ilog2()) as u32 + 1).wrapping_mul(0x9e37_79b1);
-                let x = u64::from(x ^ (x >> 15));
-                lanes(b(index & (elements - 1)), if wide { x } else { x | x << 32 }, |key, x| (key | 1).wrapping_mul(x))
-            }),
-            Operation::Triad => data::holds(a, range, |index| {
-                lanes(b(index), input(C, segment, index), |b, c| b.wrapping_add(c.wrapping_mul(3)))
-            }),
-            _ => data::holds(a, range, b),
-        }
+        Operation::Copy | Operation::Read => queue.checksum_of_noise(INPUT_SEED, first_word, words),
     }
 }
 
-impl<K> Workload for Streamer<K> {
-    fn run(&mut self, units: u32) -> Result<Timing> {
-        match self.extent().0 {
-            1 => self.time_segment(0, units),
-            // In turn, as repeating one segment would shrink the working set.
-            segments => {
-                (0..units.max(1) as usize * segments).map(|turn| self.time_segment(turn % segments, units.min(1))).sum()
-            }
+impl<K> Benchmark for Streamer<'_, K> {
+    fn quantity(&self, x: u64) -> Quantity {
+        let job = self.jobs[x as usize];
+        Quantity::Bytes(job.moved_bytes * job.operation.arrays_touched())
+    }
+
+    fn select(&mut self, queue: &mut Queue, x: u64) -> Result<()> {
+        self.selected = x as usize;
+        let (segments, job) = self.split(self.selected);
+        let has_room = self.sums.len() >= segments && self.sums[0].len() >= job.sum_words();
+        if job.operation == Operation::Read && !has_room {
+            self.sums = (0..segments).map(|_| queue.gpu().alloc(job.sum_words())).collect::<Result<_>>()?;
+            // Now, or the first run would pay for the first touch of each page.
+            self.wipe(queue)?;
+        }
+        Ok(())
+    }
+
+    fn run(&mut self, queue: &mut Queue, units: u32) -> Result<()> {
+        let (segments, _) = self.split(self.selected);
+        if segments == 1 || units == 0 {
+            return self.time_segment(queue, 0, units);
+        }
+        // In turn, as repeating one segment would shrink the working set.
+        (0..units as usize * segments).try_for_each(|turn| self.time_segment(queue, turn % segments, 1))
+    }
+
+    fn wipe(&mut self, queue: &mut Queue) -> Result<()> {
+        match (self.jobs[self.selected].operation, &mut self.a) {
+            (Operation::Read, _) | (_, None) => self.sums.iter_mut().try_for_each(|sums| sums.fill(0)),
+            (_, Some(a)) => a.wipe(queue),
         }
     }
 
-    fn is_correct(&mut self) -> Result<bool> {
-        let mut correct = true;
-        for segment in 0..self.extent().0 {
-            if self.job().operation == Operation::Read {
-                correct &= self.sums_match(segment)?;
-            } else {
-                for range in self.checked_ranges() {
-                    correct &= self.output_matches(segment, range)?;
+    fn check(&mut self, queue: &mut Queue) -> Result<()> {
+        let (segments, job) = self.split(self.selected);
+        for segment in 0..segments {
+            match self.a.as_deref().filter(|_| job.operation != Operation::Read) {
+                Some(a) => {
+                    let expected = output_checksum(queue, job, segment as u32 * a.segment_words());
+                    queue.count_array_bytes(job.set_bytes);
+                    queue.expect(a.segments[segment].slice(..)?, &expected)?;
                 }
+                None => self.check_read(queue, segment, job)?,
             }
         }
-        Ok(correct)
+        Ok(())
     }
 
-    fn max_units(&self) -> u32 {
-        if self.extent().0 == 1 { 256 } else { 1 }
+    fn max_units(&self, x: u64) -> u32 {
+        let (segments, _) = self.split(x as usize);
+        if segments == 1 { 256 } else { 1 }
     }
 }

@@ -14,10 +14,19 @@ const UNITS: [(&str, &str); 4] =
 fn unit_of(rung: &Rung) -> usize {
     match rung.tier {
         Tier::HOST_TO_DEVICE | Tier::DEVICE_TO_HOST => 2,
+        // Only its scope is a thread. It lies in the device's memory.
+        Tier::LOCAL => 1,
         Tier::CONSTANT | Tier::TEXTURE | Tier { scope: "thread" | "block" | "SM", .. } => 0,
         Tier { scope: "system", .. } => 3,
         _ => 1,
     }
+}
+
+/// Caches come before the memory behind them.
+fn in_unit(rungs: &[Rung], unit: usize) -> Vec<&Rung> {
+    let mut inside: Vec<&Rung> = rungs.iter().filter(|rung| unit_of(rung) == unit).collect();
+    inside.sort_by_key(|rung| rung.tier == Tier::LOCAL);
+    inside
 }
 
 pub(super) fn diagram(rungs: &[Rung]) -> Markup {
@@ -28,7 +37,7 @@ pub(super) fn diagram(rungs: &[Rung]) -> Markup {
                 @if shown > 0 { .wire {} }
                 section class={ "unit " (class) } {
                     h3 { (title) }
-                    @let inside = Vec::from_iter(rungs.iter().filter(|rung| unit_of(rung) == index));
+                    @let inside = in_unit(rungs, index);
                     @for row in inside.chunk_by(|a, b| a.tier.wgsl == b.tier.wgsl || (a.tier.cuda != CACHE && b.tier.cuda != CACHE)) { .boxes { @for rung in row {
                         .box {
                             b { (rung.name) }

@@ -4,6 +4,7 @@
 //! the next plateau by more than drift can explain. All the reasoning is on logarithms, so neither
 //! the unit of latency nor the density of points matters.
 
+mod evidence;
 mod plateau;
 mod smooth;
 
@@ -56,10 +57,17 @@ pub struct Beyond {
 pub struct Levels {
     /// Innermost first. Main memory is not among them.
     pub caches: Vec<Cache>,
+    /// In a map, the steps that have too little evidence to be called caches. Their sizes are not to be relied on.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub uncertain: Vec<Cache>,
     /// `None` where no curve was taken.
     pub beyond: Option<Beyond>,
 }
 
+/// Latency within a plateau varies by no more than this.
+const FLAT: f64 = 1.12;
+/// A CPU's TLBs reach less far than its caches, so its plateaus slope.
+const FLAT_ON_CPU: f64 = 1.2;
 /// Drift within a level, from TLB misses and the like, reaches 1.25 times.
 const LEAST_STEP: f64 = 1.3;
 /// Most of a step happens within this many octaves; drift takes longer.
@@ -72,6 +80,7 @@ const LEAST_OUTER_STEP_ON_CPU: f64 = 1.8;
 const MOST_INNER_STEP_ON_CPU: f64 = 4.0;
 /// Above the largest L1 of a CPU, Apple's 128 KiB, and below the reach of a first TLB.
 const MOST_L1_BYTES_ON_CPU: u64 = 192 * KIB;
+const CPU_LEVELS: [&str; 3] = ["L1", "L2", "L3"];
 /// The far half of an L2 is nearly as slow as memory.
 const LEAST_STEP_AFTER_FAR_HALF: f64 = 1.08;
 /// An L2 in halves is at least this large; the smallest is the A30's, with 24 MiB.
@@ -140,6 +149,8 @@ pub(crate) fn detect_on_cpu(points: &[(f64, f64)]) -> Levels {
     if levels.caches.first().is_some_and(|first| first.bytes > MOST_L1_BYTES_ON_CPU) {
         number(&mut levels.caches, 2);
     }
+    // A later step is a TLB's, or where other tenants leave a part of the last cache.
+    levels.caches.retain(|cache| CPU_LEVELS.contains(&cache.name.as_str()));
     let beyond = levels.beyond.iter_mut().filter_map(|beyond| beyond.latency.as_mut());
     levels.caches.iter_mut().map(|cache| &mut cache.latency).chain(beyond).for_each(|latency| *latency += overhead);
     levels
@@ -148,14 +159,18 @@ pub(crate) fn detect_on_cpu(points: &[(f64, f64)]) -> Levels {
 fn find(points: &[(f64, f64)], rules: &Rules) -> Levels {
     let vendor = rules.vendor;
     let curve = Smooth::new(points);
-    let mut plateaus = plateau::find(&curve);
+    let mut plateaus = plateau::find(&curve, if rules.is_cpu { FLAT_ON_CPU } else { FLAT });
     while let Some(before) = plateaus.windows(3).position(|three| is_ledge(&curve, three, rules)) {
         plateaus.remove(before + 1);
     }
     let mut caches: Vec<Cache> = Vec::new();
     let Some(mut level) = plateaus.first().map(Level::new) else {
         let reason = Some("the curve has no plateau: it is too short or too sparse, or it never stops rising".into());
-        return Levels { caches, beyond: Some(Beyond { is_memory: false, latency: None, reason }) };
+        return Levels {
+            caches,
+            uncertain: Vec::new(),
+            beyond: Some(Beyond { is_memory: false, latency: None, reason }),
+        };
     };
     let mut rest = &plateaus[1..];
     while let [next, after @ ..] = rest {
@@ -211,7 +226,7 @@ fn find(points: &[(f64, f64)], rules: &Rules) -> Levels {
     }
     name(&mut caches, vendor);
     let beyond = Some(beyond(&curve, &level, caches.last(), rules));
-    Levels { caches, beyond }
+    Levels { caches, uncertain: Vec::new(), beyond }
 }
 
 /// Whether the middle of three plateaus is a pause in one rise, too short to be a level or half of one.
@@ -336,6 +351,17 @@ mod tests {
             .into_iter()
             .map(|cache| (cache.name, (cache.bytes as f64).log2().round()))
             .collect()
+    }
+
+    #[test]
+    fn a_cpus_l3_is_a_level_though_its_plateau_slopes() {
+        let kib =
+            [2, 8, 32, 48, 64, 256, 512, 768, 1024, 1536, 2048, 4096, 5120, 6144, 7168, 8192, 16384, 65536, 262_144];
+        let tenths = [169, 169, 169, 178, 190, 192, 198, 202, 228, 263, 262, 283, 285, 304, 320, 344, 792, 1580, 1874];
+        let points =
+            Vec::from_iter(kib.into_iter().zip(tenths).map(|(kib, ns)| (f64::from(kib << 10), f64::from(ns) / 10.0)));
+        let caches = detect_on_cpu(&points).caches;
+        assert!(caches.len() == 3 && (MIB * 3 / 4..MIB * 5 / 4).contains(&caches[1].bytes), "{caches:?}");
     }
 
     #[test]

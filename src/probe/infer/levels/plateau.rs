@@ -2,8 +2,6 @@
 
 use super::smooth::Smooth;
 
-/// Latency within a plateau varies by no more than this, noise aside.
-const FLAT: f64 = 1.12;
 /// The far half of an L2, the narrowest real plateau, is flat for about half an octave.
 const LEAST_OCTAVES: f64 = 0.45;
 const TAIL_RISE_AN_OCTAVE: f64 = 1.3;
@@ -16,8 +14,9 @@ pub(super) struct Plateau {
 }
 
 /// Takes the widest flat stretch, then does the same on each side of it. Returns them in order.
-pub(super) fn find(curve: &Smooth) -> Vec<Plateau> {
-    let flat = FLAT * curve.noise.sqrt();
+/// Latency within one varies by no more than the factor `flat`, noise aside.
+pub(super) fn find(curve: &Smooth, flat: f64) -> Vec<Plateau> {
+    let flat = flat * curve.noise.sqrt();
     let mut plateaus = Vec::new();
     let mut unsearched = vec![(0, curve.len())];
     while let Some((start, end)) = unsearched.pop() {

@@ -1,0 +1,182 @@
+//! The probes' way to the GPU. Timed passes and checks are queued back to back, and their results are read together.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use super::check::{Checker, Expected};
+use super::heartbeat::Heartbeat;
+use super::kernels::Kernels;
+use crate::gpu::{Clock, Gpu, OrderToken, PassTimer, Result, Timing};
+use crate::launch::Launch;
+use crate::memory::Slice;
+
+/// Where a run's times lie among those of a batch.
+pub(crate) type Run = Range<usize>;
+
+/// The results of all that was queued since the last batch.
+pub(crate) struct Batch {
+    /// `None` for a pass whose timestamps cannot be true.
+    timings: Vec<Option<Timing>>,
+    pub(crate) is_correct: bool,
+}
+
+impl Batch {
+    pub(crate) fn timing(&self, run: &Run) -> Option<Timing> {
+        self.timings[run.clone()].iter().copied().sum()
+    }
+}
+
+pub(crate) struct Queue {
+    kernels: Kernels,
+    order: OrderToken,
+    /// `None` on the wall clock, where each pass is waited for.
+    timer: Option<PassTimer>,
+    heartbeat: Option<Heartbeat>,
+    /// Whether the host must keep off the cores while a pass runs.
+    waits_for_each_pass: bool,
+    checker: Checker,
+    batch: Batch,
+    /// The places in the batch whose times the timer still holds.
+    unread: Vec<usize>,
+    memo: HashMap<String, u32>,
+    /// What kernels have moved to and from whole arrays in the device's memory.
+    array_bytes: u64,
+    runs: u64,
+}
+
+impl Queue {
+    pub(crate) fn new(kernels: Kernels) -> Result<Self> {
+        let gpu = kernels.gpu();
+        Ok(Self {
+            order: OrderToken::new(gpu)?,
+            timer: PassTimer::new(gpu)?,
+            heartbeat: None,
+            waits_for_each_pass: gpu.tuning().runs_on_cpu(),
+            checker: Checker::new(&kernels)?,
+            batch: Batch { timings: Vec::new(), is_correct: true },
+            unread: Vec::new(),
+            memo: HashMap::new(),
+            array_bytes: 0,
+            runs: 0,
+            kernels,
+        })
+    }
+
+    pub(crate) fn gpu(&self) -> &Gpu {
+        self.kernels.gpu()
+    }
+
+    pub(crate) fn kernels(&self) -> &Kernels {
+        &self.kernels
+    }
+
+    /// Has `start` give a heartbeat, unless passes are waited for, whose wall times it would spoil.
+    pub(crate) fn start_heartbeat(&mut self, start: impl FnOnce(OrderToken) -> Heartbeat) {
+        if self.timer.is_some() {
+            self.heartbeat = Some(start(self.order.clone()));
+        }
+    }
+
+    /// Restarts the heartbeat, and tells whether it had been paused, so that clocks may have fallen.
+    pub(crate) fn wake(&self) -> bool {
+        self.heartbeat.as_ref().is_some_and(|heartbeat| heartbeat.set_paused(false))
+    }
+
+    /// Queues a launch that is not timed.
+    pub(crate) fn launch(&mut self, launch: &Launch<'_>) -> Result<()> {
+        launch.queue_in_order(1, &self.order, None).map(drop)
+    }
+
+    /// Queues `launches` of `launch` as one timed pass.
+    pub(crate) fn time(&mut self, launch: &Launch<'_>, launches: u32) -> Result<()> {
+        if self.timer.as_ref().is_some_and(PassTimer::is_full) {
+            self.read_timer()?;
+        }
+        self.wake();
+        let Some(timer) = &mut self.timer else {
+            self.batch.timings.push(Some(launch.time_batch(launches)?));
+            return Ok(());
+        };
+        let ticket = timer.queue(|timestamps| launch.queue_in_order(launches, &self.order, Some(timestamps)))?;
+        self.unread.push(self.batch.timings.len());
+        self.batch.timings.push(None);
+        if self.waits_for_each_pass { self.gpu().wait_quietly(ticket) } else { Ok(()) }
+    }
+
+    /// Has `job` time itself, on a GPU that has nothing else to do.
+    pub(crate) fn time_on_host(&mut self, job: impl FnOnce() -> Result<Timing>) -> Result<()> {
+        self.heartbeat.iter().for_each(|heartbeat| _ = heartbeat.set_paused(true));
+        self.gpu().drain()?;
+        self.batch.timings.push(Some(job()?));
+        Ok(())
+    }
+
+    /// Queues a check that `words` hold what is `expected`.
+    pub(crate) fn expect(&mut self, words: Slice<'_, u32>, expected: &Expected) -> Result<()> {
+        if self.checker.is_full() {
+            self.batch.is_correct &= self.checker.all_passed()?;
+        }
+        self.checker.queue(words, expected, &self.order)
+    }
+
+    /// Notes the outcome of a check that the host made itself.
+    pub(crate) fn confirm(&mut self, is_correct: bool) {
+        self.batch.is_correct &= is_correct;
+    }
+
+    /// Has `queue` queue one run.
+    pub(crate) fn run(&mut self, queue: impl FnOnce(&mut Self) -> Result<()>) -> Result<Run> {
+        let first = self.batch.timings.len();
+        self.runs += 1;
+        queue(self)?;
+        Ok(first..self.batch.timings.len())
+    }
+
+    /// Waits for all that is queued.
+    pub(crate) fn collect(&mut self) -> Result<Batch> {
+        let read = self.read_timer().and_then(|()| self.checker.all_passed());
+        let mut batch = std::mem::replace(&mut self.batch, Batch { timings: Vec::new(), is_correct: true });
+        batch.is_correct &= read?;
+        Ok(batch)
+    }
+
+    /// Times one run, as a batch of its own. Bad timestamps cannot go on for long, as they end the timer's use.
+    pub(crate) fn time_now(&mut self, mut queue: impl FnMut(&mut Self) -> Result<()>) -> Result<Timing> {
+        loop {
+            let run = self.run(&mut queue)?;
+            if let Some(timing) = self.collect()?.timing(&run) {
+                return Ok(timing);
+            }
+        }
+    }
+
+    fn read_timer(&mut self) -> Result<()> {
+        let unread = std::mem::take(&mut self.unread);
+        let Some(timer) = &mut self.timer else { return Ok(()) };
+        for (place, timing) in unread.into_iter().zip(timer.read()?) {
+            self.batch.timings[place] = timing;
+        }
+        if self.gpu().clock() == Clock::Wall {
+            self.timer = None;
+            self.heartbeat = None;
+        }
+        Ok(())
+    }
+
+    /// A word that is costly to find, such as a large array's checksum, and the same in every round.
+    pub(crate) fn remembered(&mut self, key: String, find: impl FnOnce() -> u32) -> u32 {
+        *self.memo.entry(key).or_insert_with(find)
+    }
+
+    pub(crate) fn count_array_bytes(&mut self, bytes: u64) {
+        self.array_bytes += bytes;
+    }
+
+    pub(crate) fn array_bytes(&self) -> u64 {
+        self.array_bytes
+    }
+
+    pub(crate) fn runs(&self) -> u64 {
+        self.runs
+    }
+}

@@ -1,0 +1,179 @@
+//! Read bandwidth against working set, and from it that of each cache.
+
+use super::shape::Shape;
+use super::stream::{self, INPUT_SEED};
+use super::streamer::{Job, Operation, Streamer};
+use crate::gpu::Result;
+use crate::hardware::KIB;
+use crate::probe::Quantity;
+use crate::probe::harness::benchmark::Benchmark;
+use crate::probe::harness::context::Context;
+use crate::probe::harness::data::Array;
+use crate::probe::harness::queue::Queue;
+use crate::probe::harness::settings::{Settings, doubling};
+
+const ID: &str = "cache.bandwidth";
+const SMALLEST_BYTES: u64 = 8 * KIB;
+/// Vectors an invocation. A long run times a first cache and not the starting of workgroups. A short one keeps the
+/// workgroups in flight within few laps of a larger set.
+const LONG_RUN: u32 = 256;
+const SHORT_RUN: u32 = 16;
+
+/// The shape that the samples so far were taken in.
+#[derive(Default)]
+struct SampledShape(Option<Shape>);
+
+/// A grid that fills the GPU, reading a set of `set_bytes`.
+fn job(settings: &Settings, tuned: Shape, set_bytes: u64, largest_bytes: u64) -> Job {
+    let grid_bytes = |shape: Shape| settings.filling_threads * shape.vector.bytes * u64::from(shape.run);
+    // As `global.read` does it, so that the curve ends there.
+    if set_bytes == largest_bytes {
+        return Job { operation: Operation::Read, shape: tuned, set_bytes, moved_bytes: set_bytes };
+    }
+    let shape = match set_bytes {
+        _ if set_bytes >= grid_bytes(tuned) => tuned,
+        _ if set_bytes <= settings.long_reread_bytes => Shape { run: LONG_RUN, ..tuned },
+        _ => Shape { run: SHORT_RUN, ..tuned },
+    };
+    // With large workgroups, a CPU's grid would be too few of them to share out.
+    let moved_bytes = set_bytes.max(grid_bytes(shape)).max(16 * shape.tile_bytes());
+    Job { operation: Operation::Read, shape, set_bytes, moved_bytes }
+}
+
+/// `x` is the working set in bytes.
+struct Rereader<'a>(Streamer<'a>);
+
+fn position(set_bytes: u64) -> u64 {
+    (set_bytes / SMALLEST_BYTES).ilog2().into()
+}
+
+impl Benchmark for Rereader<'_> {
+    fn x_unit(&self) -> &'static str {
+        "bytes"
+    }
+
+    fn quantity(&self, set_bytes: u64) -> Quantity {
+        self.0.quantity(position(set_bytes))
+    }
+
+    fn select(&mut self, queue: &mut Queue, set_bytes: u64) -> Result<()> {
+        self.0.select(queue, position(set_bytes))
+    }
+
+    fn run(&mut self, queue: &mut Queue, units: u32) -> Result<()> {
+        self.0.run(queue, units)
+    }
+
+    fn wipe(&mut self, queue: &mut Queue) -> Result<()> {
+        self.0.wipe(queue)
+    }
+
+    fn check(&mut self, queue: &mut Queue) -> Result<()> {
+        self.0.check(queue)
+    }
+
+    fn max_units(&self, set_bytes: u64) -> u32 {
+        self.0.max_units(position(set_bytes))
+    }
+}
+
+pub(crate) fn by_working_set(context: &mut Context<'_>) -> Result<()> {
+    let settings = context.settings;
+    let largest_bytes = settings.affordable(settings.array_bytes, 1)?;
+    let tuned = stream::read_shape(context, largest_bytes);
+    if context.notes::<SampledShape>().0.replace(tuned) != Some(tuned) {
+        context.forget(ID);
+    }
+    let array = Array::of_noise(context.queue(), largest_bytes, INPUT_SEED)?;
+    let sets = doubling(SMALLEST_BYTES, largest_bytes);
+    let jobs = sets.clone().map(|set_bytes| job(settings, tuned, set_bytes, largest_bytes)).collect();
+    let curve = context.sweep(ID, &mut Rereader(Streamer::reading(&array, jobs)), sets, 1.0)?;
+
+    let levels = context.map.levels.clone();
+    let mut inner_bytes = 0;
+    for cache in levels.steps() {
+        let id = cache.id("bandwidth");
+        // Well inside this cache, and as far as that allows beyond the one before.
+        let inside = curve.points.iter().rfind(|point| point.x <= cache.bytes_low.min(cache.bytes * 2 / 3));
+        match inside {
+            _ if !levels.caches.contains(&cache) => {}
+            Some(point) if point.x <= inner_bytes * settings.least_set_over_inner_cache => {
+                context.skip(&id, "the cache before it would serve too many of its reads");
+            }
+            point => context.adopt(&id, &curve, point),
+        }
+        inner_bytes = cache.bytes;
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::{HashSet, VecDeque};
+
+    use super::*;
+    use crate::gpu::Tuning;
+    use crate::hardware::{GIB, MIB};
+    use crate::probe::Effort;
+    use crate::probe::harness::settings::Speed;
+    use crate::probe::probes::shape::Vector;
+
+    const TUNED: Shape = Shape { vector: Vector::ALL[1], workgroup: 256, run: 64, coalesced: true };
+    /// What a workgroup loads at once.
+    const ROW_BYTES: u64 = 256 * 16;
+
+    fn on_a_card(set_bytes: u64) -> Job {
+        let speed = Speed { steps_a_second: 1e13, bytes_a_second: 1e12 };
+        job(&Settings::for_gpu(Tuning::Discrete, Effort::Default, speed), TUNED, set_bytes, GIB)
+    }
+
+    fn row(job: Job, group: u32, step: u32) -> u32 {
+        job.read_index(group, 0, step) / 256
+    }
+
+    #[test]
+    fn beyond_a_first_cache_no_two_resident_workgroups_are_on_one_row() {
+        // An H100's, an RTX 4090's, an RX 6900 XT's and an M1's.
+        for resident in [132 * 8, 128 * 6, 80 * 8, 8 * 12] {
+            for set_bytes in doubling(512 * KIB, GIB) {
+                let job = on_a_card(set_bytes);
+                let groups = (job.moved_bytes / job.shape.tile_bytes()) as u32;
+                // A set with fewer rows than that can only be shared out evenly.
+                let window = resident.min((set_bytes / ROW_BYTES) as u32);
+                for first in (0..=groups - window).step_by(window as usize) {
+                    let rows: HashSet<u32> = (first..first + window).map(|group| row(job, group, 3)).collect();
+                    assert_eq!(rows.len() as u32, window, "{resident} on {set_bytes} from {first}");
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn first_caches_serve_little_of_a_set_that_is_meant_for_the_second() {
+        // SMs, the workgroups that each holds, its cache, and the set for L2.
+        for (sms, held, cache_bytes, set_bytes) in
+            [(128, 6, 128 * KIB, 32 * MIB), (132, 8, 256 * KIB, 16 * MIB), (80, 8, 16 * KIB, 2 * MIB)]
+        {
+            let job = on_a_card(set_bytes);
+            let groups = (job.moved_bytes / job.shape.tile_bytes()) as u32;
+            let mut hits = 0;
+            for sm in 0..sms {
+                let mut cached = VecDeque::new();
+                for wave in Vec::from_iter((sm..groups).step_by(sms as usize)).chunks(held) {
+                    for row in (0..job.shape.run).flat_map(|step| wave.iter().map(move |group| row(job, *group, step)))
+                    {
+                        hits += u32::from(cached.contains(&row));
+                        cached.push_front(row);
+                        cached.truncate((cache_bytes / ROW_BYTES) as usize);
+                    }
+                }
+            }
+            assert!(hits * 50 < groups * job.shape.run, "{hits} hits on {sms} SMs");
+        }
+    }
+
+    #[test]
+    fn the_largest_set_is_read_as_global_memory_is() {
+        assert_eq!((on_a_card(GIB).shape, on_a_card(GIB).moved_bytes), (TUNED, GIB));
+    }
+}
