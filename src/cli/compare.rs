@@ -17,11 +17,15 @@ pub const DEFAULT_THRESHOLD_PERCENT: f64 = 10.0;
 #[command(after_help = "Examples:
   gpumem compare nvidia.json amd.json --html vendors.html
   gpumem compare main.json branch.json --fail-on-regression
+  gpumem compare main-*.json --vs branch-*.json --fail-on-regression
   gpumem compare fleet/*.json")]
 pub struct Arguments {
     /// Results of probe, run or profile. Each is held against the first; five or more of one adapter, against their median
-    #[arg(value_name = "RESULT.json", num_args = 2.., required = true)]
+    #[arg(value_name = "RESULT.json", required = true)]
     results: Vec<PathBuf>,
+    /// Runs of the other side. The results before it are then runs of the first side, and medians are compared
+    #[arg(long, value_name = "RESULT.json", num_args = 1..)]
+    vs: Vec<PathBuf>,
     /// Exit with 1 if a figure is worse, past both the threshold and the noise between runs
     #[arg(long)]
     fail_on_regression: bool,
@@ -41,13 +45,22 @@ fn percent(text: &str) -> Result<f64> {
         .context("expected a percentage, such as 10")
 }
 
+fn read_all(paths: &[PathBuf]) -> Result<Vec<(String, Report)>> {
+    let results: Vec<Result<_>> =
+        paths.par_iter().map(|path| Ok((path.display().to_string(), read_result(path)?.report))).collect();
+    // In order, so that the error is always the first file's.
+    results.into_iter().collect()
+}
+
 pub fn run(arguments: &Arguments) -> Result<()> {
-    arguments.outputs.check(Forms::Common, &Vec::from_iter(arguments.results.iter().map(PathBuf::as_path)))?;
-    let results = arguments.results.par_iter().map(|path| Ok((path.display().to_string(), read_result(path)?.report)));
-    let comparison = Comparison::new(
-        results.collect::<Vec<Result<_>>>().into_iter().collect::<Result<_>>()?,
-        arguments.threshold / 100.0,
-    )?;
+    ensure!(arguments.results.len() + arguments.vs.len() >= 2, "it takes two results to compare");
+    let inputs = arguments.results.iter().chain(&arguments.vs).map(PathBuf::as_path);
+    arguments.outputs.check(Forms::Common, &Vec::from_iter(inputs))?;
+    let threshold = arguments.threshold / 100.0;
+    let comparison = match arguments.vs.is_empty() {
+        true => Comparison::new(read_all(&arguments.results)?, threshold)?,
+        false => Comparison::of_runs(&[read_all(&arguments.results)?, read_all(&arguments.vs)?], threshold)?,
+    };
     let fails = arguments.fail_on_regression && comparison.has_regression();
     arguments.outputs.deliver(Report::Compare(comparison))?;
     ensure!(!fails, CheckFailed("there is a regression"));

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Report;
 use super::figures::{self, Better, Figure};
+use super::noise;
 use crate::gpu::AdapterInfo;
 use crate::probe::{Map, median};
 
@@ -16,8 +17,6 @@ pub(super) const MOST_SIDE_BY_SIDE: usize = 8;
 const SMALLEST_FLEET: usize = 5;
 /// The median absolute deviations that make an outlier: about four standard deviations.
 const OUTLYING: f64 = 6.0;
-/// However wide two intervals are, they add no more than this to the noise.
-const MOST_SPREAD: f64 = 0.15;
 
 /// Several results of one kind.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -41,7 +40,10 @@ pub struct Compared {
     pub name: String,
     /// Where it ran.
     pub adapter: AdapterInfo,
-    /// All of it, where a few maps are compared.
+    /// How many runs it stands for, if several. Its values are their medians.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub runs: Option<usize>,
+    /// All of it, or of its first run, where a few maps are compared.
     pub map: Option<Map>,
 }
 
@@ -92,16 +94,59 @@ fn factor(a: f64, b: f64) -> f64 {
     if a == b { 1.0 } else { a.max(b) / a.min(b) }
 }
 
-fn verdict(figure: &Figure, baseline: &Figure, threshold: f64, seen_noise: f64) -> Verdict {
-    let noise =
-        figure.noise.max(baseline.noise).max(seen_noise) * (1.0 + (figure.spread + baseline.spread).min(MOST_SPREAD));
+/// One figure in the runs of one result.
+#[derive(Clone)]
+struct Side {
+    /// With the median value and yardstick, and the most noise.
+    figure: Figure,
+    values: Vec<f64>,
+}
+
+impl Side {
+    /// Leaves out runs that did not measure it as the first did, and disturbed ones if there are others.
+    fn of(runs: &[&Figure]) -> Option<Self> {
+        let conditions = &runs.first()?.conditions;
+        let mut alike: Vec<&Figure> = runs.iter().copied().filter(|run| run.conditions == *conditions).collect();
+        if alike.iter().any(|run| !run.is_disturbed) {
+            alike.retain(|run| !run.is_disturbed);
+        }
+        let values: Vec<f64> = alike.iter().map(|run| run.value).collect();
+        let yardstick_seconds = median(alike.iter().filter_map(|run| run.yardstick_seconds));
+        let figure = Figure {
+            value: median(values.iter().copied()),
+            noise: alike.iter().map(|run| run.noise).fold(0.0, f64::max),
+            yardstick_seconds: Some(yardstick_seconds).filter(|seconds| !seconds.is_nan()),
+            ..alike[0].clone()
+        };
+        Some(Self { figure, values })
+    }
+}
+
+/// What a change must pass to count.
+#[derive(Clone, Copy)]
+struct Criteria {
+    threshold: f64,
+    /// Standard deviations of the noise.
+    deviations: f64,
+    is_fleet: bool,
+}
+
+/// `fleet_noise` is the factor that like machines show among themselves.
+fn verdict(side: &Side, baseline_side: &Side, criteria: Criteria, fleet_noise: f64) -> Verdict {
+    let (figure, baseline) = (&side.figure, &baseline_side.figure);
+    let ratio_noise = noise::of_ratio([&side.values, &baseline_side.values], figure.noise.max(baseline.noise));
+    let noise = (criteria.deviations * ratio_noise).exp().max(fleet_noise);
     let change = factor(figure.value, baseline.value);
     let is_better = (figure.value > baseline.value) == (figure.better == Better::Higher);
-    // Busier cores explain a slower figure, and idler ones a faster.
-    let slowing = figure.yardstick_seconds.zip(baseline.yardstick_seconds).map_or(1.0, |(own, other)| own / other);
-    let explained = if is_better { 1.0 / slowing } else { slowing }.max(1.0);
+    let (slower, faster) = if is_better { (baseline, figure) } else { (figure, baseline) };
+    // Busier cores explain a slower figure. How far fallen clocks do is not known.
+    let explained = match slower.yardstick_seconds.zip(faster.yardstick_seconds) {
+        Some((slower, faster)) => (slower / faster).max(1.0),
+        None if slower.is_disturbed => f64::INFINITY,
+        None => 1.0,
+    };
     match figure.better {
-        _ if change <= 1.0 + threshold => Verdict::Same,
+        _ if change <= 1.0 + criteria.threshold => Verdict::Same,
         Better::Neither => Verdict::Differs,
         _ if change <= noise * explained || figure.conditions != baseline.conditions => Verdict::Unclear,
         _ if is_better => Verdict::Better,
@@ -109,52 +154,93 @@ fn verdict(figure: &Figure, baseline: &Figure, threshold: f64, seen_noise: f64) 
     }
 }
 
-/// `all` has at least one figure.
-fn row(all: &[Option<&Figure>], is_fleet: bool, threshold: f64) -> Row {
-    let mut present: Vec<&Figure> = all.iter().flatten().copied().collect();
-    let (first, odd) = (present[0], present.iter().find(|figure| figure.conditions != present[0].conditions).copied());
-    present.sort_by(|a, b| a.value.total_cmp(&b.value));
-    let baseline = if is_fleet { Some(present[present.len() / 2]) } else { all[0] };
-    let deviations = |middle: &Figure| median(present.iter().map(|figure| factor(figure.value, middle.value).ln()));
-    let seen_noise = baseline.filter(|_| is_fleet).map_or(1.0, |middle| (OUTLYING * deviations(middle)).exp());
-    let judge = |figure: &Option<&Figure>| {
-        figure
-            .zip(baseline)
-            .map_or(Verdict::Missing, |(figure, baseline)| verdict(figure, baseline, threshold, seen_noise))
+/// `sides` has at least one figure.
+fn row(sides: &[Option<Side>], criteria: Criteria) -> Row {
+    let mut present: Vec<&Side> = sides.iter().flatten().collect();
+    let first = &present[0].figure;
+    let odd = present.iter().map(|side| &side.figure).find(|figure| figure.conditions != first.conditions);
+    present.sort_by(|a, b| a.figure.value.total_cmp(&b.figure.value));
+    let baseline = if criteria.is_fleet { Some(present[present.len() / 2]) } else { sides[0].as_ref() };
+    let deviation =
+        |middle: &Side| median(present.iter().map(|side| factor(side.figure.value, middle.figure.value).ln()));
+    let fleet_noise = baseline.filter(|_| criteria.is_fleet).map_or(1.0, |middle| (OUTLYING * deviation(middle)).exp());
+    let judge = |side: &Option<Side>| match side.as_ref().zip(baseline) {
+        Some((side, baseline)) => verdict(side, baseline, criteria, fleet_noise),
+        None => Verdict::Missing,
     };
     Row {
         id: first.id.clone(),
         unit: first.unit.clone(),
         better: first.better,
-        baseline: baseline.map(|figure| figure.value),
-        values: all.iter().map(|figure| figure.map(|figure| figure.value)).collect(),
-        verdicts: all.iter().map(judge).collect(),
+        baseline: baseline.map(|side| side.figure.value),
+        values: sides.iter().map(|side| Some(side.as_ref()?.figure.value)).collect(),
+        verdicts: sides.iter().map(judge).collect(),
         flag: odd.map(|odd| format!("{}, against {}", first.conditions, odd.conditions)),
     }
 }
 
-fn warnings(results: &[(String, Report)], adapters: &[&AdapterInfo]) -> Vec<String> {
-    let is_partial = |report: &Report| match report {
-        Report::Probe(map) => map.partial,
-        Report::Profile(profile) => profile.workgroups_traced < profile.workgroups_launched,
-        _ => false,
+/// One run's figures.
+struct Run<'a> {
+    name: &'a str,
+    report: &'a Report,
+    adapter: &'a AdapterInfo,
+    figures: Vec<Figure>,
+}
+
+impl<'a> Run<'a> {
+    fn of((name, report): &'a (String, Report), (first_name, first): &(String, Report)) -> Result<Self, CompareError> {
+        let (adapter, figures) = figures::of(report)
+            .ok_or_else(|| CompareError(format!("{name} is not a result of probe, run or profile")))?;
+        if std::mem::discriminant(report) != std::mem::discriminant(first) {
+            return Err(CompareError(format!("{first_name} and {name} are results of different commands")));
+        }
+        Ok(Self { name, report, adapter, figures })
+    }
+
+    fn is_partial(&self) -> bool {
+        match self.report {
+            Report::Probe(map) => map.partial,
+            Report::Profile(profile) => profile.workgroups_traced < profile.workgroups_launched,
+            _ => false,
+        }
+    }
+
+    fn is_on_same_adapter(&self, other: &Self) -> bool {
+        self.adapter.name == other.adapter.name && self.adapter.backend == other.adapter.backend
+    }
+}
+
+fn warnings(runs: &[&Run<'_>]) -> Vec<String> {
+    let compiler = |run: &Run<'_>| format!("{} {}", run.adapter.backend, run.adapter.driver);
+    let warning = |what: &str, applies: &dyn Fn(&Run<'_>) -> bool| {
+        let names: Vec<&str> = runs.iter().filter(|run| applies(run)).map(|run| run.name).collect();
+        (!names.is_empty()).then(|| format!("{what}: {}.", some_of(&names)))
     };
-    let compiler = |adapter: &AdapterInfo| format!("{} {}", adapter.backend, adapter.driver);
-    let partial = results.iter().filter(|(_, report)| is_partial(report)).map(|(name, _)| name.as_str());
-    let others = results
-        .iter()
-        .zip(adapters)
-        .filter(|(_, adapter)| compiler(adapter) != compiler(adapters[0]))
-        .map(|((name, _), _)| name.as_str());
-    let lists = [
-        ("Partial", partial.collect::<Vec<_>>()),
-        ("Another driver, and so another shader compiler, than the first", others.collect()),
+    let warnings = [
+        warning("Partial", &|run| run.is_partial()),
+        warning("Disturbed", &|run| run.figures.iter().any(|figure| figure.is_disturbed)),
+        warning("Another driver, and so another shader compiler, than the first", &|run| {
+            compiler(run) != compiler(runs[0])
+        }),
     ];
-    lists
-        .into_iter()
-        .filter(|(_, names)| !names.is_empty())
-        .map(|(what, names)| format!("{what}: {}.", some_of(&names)))
-        .collect()
+    warnings.into_iter().flatten().collect()
+}
+
+/// For each figure that is not zero throughout, what each result has of it.
+fn sides_by_figure(results: &[Vec<Run<'_>>]) -> Vec<Vec<Option<Side>>> {
+    let mut places = HashMap::new();
+    let mut by_figure: Vec<Vec<Vec<&Figure>>> = Vec::new();
+    for (result, runs) in results.iter().enumerate() {
+        for figure in runs.iter().flat_map(|run| &run.figures) {
+            let place = *places.entry(&figure.id).or_insert_with(|| {
+                by_figure.push(vec![Vec::new(); results.len()]);
+                by_figure.len() - 1
+            });
+            by_figure[place][result].push(figure);
+        }
+    }
+    by_figure.retain(|results| results.iter().flatten().any(|figure| figure.value != 0.0));
+    by_figure.iter().map(|results| results.iter().map(|runs| Side::of(runs)).collect()).collect()
 }
 
 /// The first few of `names`.
@@ -168,47 +254,49 @@ impl Comparison {
     /// Compares two or more named results of `probe`, of `run` or of `profile`. A change of up to `threshold`,
     /// as a share, is none.
     pub fn new(results: Vec<(String, Report)>, threshold: f64) -> Result<Self, CompareError> {
-        let [(first_name, first), _, ..] = &results[..] else {
+        Self::of_runs(&Vec::from_iter(results.into_iter().map(|result| vec![result])), threshold)
+    }
+
+    /// As [`Comparison::new`], with one or more runs for each result. Their median is compared, and their scatter tells
+    /// the noise, so that more runs show a smaller change.
+    pub fn of_runs(results: &[Vec<(String, Report)>], threshold: f64) -> Result<Self, CompareError> {
+        if results.len() < 2 || results.iter().any(Vec::is_empty) {
             return Err(CompareError("it takes two results to compare".into()));
-        };
-        let (mut adapters, mut all) = (Vec::new(), Vec::new());
-        for (name, report) in &results {
-            let (adapter, figures) = figures::of(report)
-                .ok_or_else(|| CompareError(format!("{name} is not a result of probe, run or profile")))?;
-            if std::mem::discriminant(report) != std::mem::discriminant(first) {
-                return Err(CompareError(format!("{first_name} and {name} are results of different commands")));
+        }
+        let runs_of = |runs| <[_]>::iter(runs).map(|run| Run::of(run, &results[0][0])).collect();
+        let results: Vec<Vec<Run<'_>>> = results.iter().map(Vec::as_slice).map(runs_of).collect::<Result<_, _>>()?;
+        for runs in &results {
+            if let Some(other) = runs.iter().find(|run| !run.is_on_same_adapter(&runs[0])) {
+                let names = format!("{} and {}", runs[0].name, other.name);
+                return Err(CompareError(format!("{names} are on one side, but are of different adapters")));
             }
-            adapters.push(adapter);
-            all.push(figures);
         }
-        let is_fleet = results.len() >= SMALLEST_FLEET
-            && adapters
-                .iter()
-                .all(|adapter| (&adapter.name, &adapter.backend) == (&adapters[0].name, &adapters[0].backend));
-        let (mut places, mut columns) = (HashMap::new(), Vec::<Vec<Option<&Figure>>>::new());
-        for (result, figure) in
-            all.iter().enumerate().flat_map(|(result, figures)| figures.iter().map(move |figure| (result, figure)))
-        {
-            let place = *places.entry(&figure.id).or_insert(columns.len());
-            columns.resize_with(columns.len().max(place + 1), || vec![None; results.len()]);
-            columns[place][result] = Some(figure);
-        }
-        columns.retain(|figures| figures.iter().flatten().any(|figure| figure.value != 0.0));
-        let (rows, warnings) =
-            (columns.iter().map(|figures| row(figures, is_fleet, threshold)).collect(), warnings(&results, &adapters));
-        let (adapters, keeps_maps) =
-            (Vec::from_iter(adapters.into_iter().cloned()), results.len() <= MOST_SIDE_BY_SIDE);
-        let compared = |((name, report), adapter)| Compared {
-            name,
-            adapter,
-            map: if let (Report::Probe(map), true) = (report, keeps_maps) { Some(map) } else { None },
+        let all_runs: Vec<&Run<'_>> = results.iter().flatten().collect();
+        let is_fleet =
+            results.len() >= SMALLEST_FLEET && all_runs.iter().all(|run| run.is_on_same_adapter(all_runs[0]));
+        let sides = sides_by_figure(&results);
+        let tests = sides.iter().flat_map(|sides| &sides[1..]).flatten().filter(|side| side.figure.noise > 0.0).count();
+        let criteria = Criteria { threshold, deviations: noise::deviations_allowed(tests), is_fleet };
+
+        let compared = |runs: &Vec<Run<'_>>| Compared {
+            name: if runs.len() > 1 {
+                format!("{} and {} more", runs[0].name, runs.len() - 1)
+            } else {
+                runs[0].name.into()
+            },
+            adapter: runs[0].adapter.clone(),
+            runs: Some(runs.len()).filter(|runs| *runs > 1),
+            map: match runs[0].report {
+                Report::Probe(map) if results.len() <= MOST_SIDE_BY_SIDE => Some(map.clone()),
+                _ => None,
+            },
         };
         Ok(Self {
-            results: results.into_iter().zip(adapters).map(compared).collect(),
+            results: results.iter().map(compared).collect(),
             is_fleet,
             threshold,
-            rows,
-            warnings,
+            rows: sides.iter().map(|sides| row(sides, criteria)).collect(),
+            warnings: warnings(&all_runs),
         })
     }
 

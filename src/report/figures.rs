@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Report;
 use super::document::word;
-use crate::gpu::{AdapterInfo, AdapterKind, Clock};
+use super::noise::{self, Exposure};
+use crate::gpu::{AdapterInfo, Tuning};
 use crate::probe::{Estimate, Map};
 use crate::profile::{Counts, MemorySpace, Profile, Severity};
 
@@ -29,41 +30,68 @@ pub(super) struct Figure {
     pub(super) better: Better,
     /// Half of its own interval, as a share of it.
     pub(super) spread: f64,
-    /// The factor by which unchanged runs may differ, however tight each is.
+    /// What is assumed of it between unchanged runs: see [`noise`].
     pub(super) noise: f64,
     pub(super) yardstick_seconds: Option<f64>,
+    pub(super) is_disturbed: bool,
     /// What must be alike for two values to be of the same thing: the clock, the route and the size.
     pub(super) conditions: String,
 }
 
-/// A run cannot see what changes between runs: where pages fall, the clocks, and other work. These factors are
-/// a margin above what lavapipe showed on a shared machine; those for GPUs are assumed.
-fn noise(adapter: &AdapterInfo, id: &str, is_rate: bool, estimate: &Estimate) -> f64 {
-    let is_within = |groups: &[&str]| groups.iter().any(|group| id.starts_with(group));
-    // These hang on how the system places threads and pages, or rest on a few long runs.
-    let is_fickle = is_within(&["global.copy.plain", "managed.", "mapped.", "transfer.pageable.", "transfer.wgpu."])
-        || (estimate.samples < 5 && !is_within(&["global.", "transfer.", "kernel"]));
-    match (adapter.kind == AdapterKind::Software, estimate.clock) {
-        _ if estimate.samples < 2 => f64::INFINITY,
-        (true, _) if is_fickle => 2.7,
-        (true, _) if is_rate || is_within(&["kernel", "cache.first.", "shared.", "constant.", "texture."]) => 1.55,
-        (true, _) => 4.0,
-        (false, Clock::Gpu) => 1.05,
-        (false, Clock::Wall) => 1.25,
+/// Figures by the start of their ids. The first match counts, and any other is exposed only to the cores.
+const EXPOSURES: &[(&str, Exposure)] = &[
+    ("launch.", Exposure::Scheduler),
+    ("transfer.small.", Exposure::Scheduler),
+    ("transfer.pageable.", Exposure::Placement),
+    ("transfer.wgpu.", Exposure::Placement),
+    ("managed.", Exposure::Placement),
+    ("mapped.", Exposure::Placement),
+    // Threads that other work keeps apart do not contend.
+    ("atomic.global.contended", Exposure::Placement),
+    ("cache.last.", Exposure::Placement),
+    ("global.latency", Exposure::Placement),
+    ("kernel", Exposure::OneSpell),
+];
+
+fn exposure(id: &str, estimate: &Estimate) -> Exposure {
+    /// With fewer, one slow round is not outvoted.
+    const FEWEST_ROUNDS: u32 = 3;
+    match EXPOSURES.iter().find(|(start, _)| id.starts_with(start)) {
+        Some((_, exposure)) => *exposure,
+        // Such long runs are never all interrupted, and their yardstick tells the rest.
+        None if id.starts_with("global.") && !id.ends_with("gather") => Exposure::Cores,
+        None if estimate.rounds.is_some_and(|rounds| rounds < FEWEST_ROUNDS) => Exposure::Placement,
+        None => Exposure::Cores,
     }
 }
 
-fn timed(adapter: &AdapterInfo, id: &str, unit: &str, estimate: &Estimate, method: &str) -> Figure {
-    let (Estimate { value, low, high, clock, .. }, is_rate) = (*estimate, unit.ends_with("/s"));
-    Figure {
-        id: id.into(),
-        unit: unit.into(),
-        value,
-        better: if is_rate { Better::Higher } else { Better::Lower },
-        spread: (high - low) / (high + low).max(f64::MIN_POSITIVE),
-        noise: noise(adapter, id, is_rate, estimate),
-        yardstick_seconds: estimate.yardstick_seconds,
-        conditions: format!("{} clock, {method}", word(clock)).trim_end_matches(", ").into(),
+/// The adapter's kind, and the tuning if that is another's.
+#[derive(Clone, Copy)]
+struct Taken {
+    own: Tuning,
+    used: Tuning,
+}
+
+impl Taken {
+    fn on(adapter: &AdapterInfo, tuning: Option<Tuning>) -> Self {
+        Self { own: Tuning::of(adapter.kind), used: Tuning::recorded(tuning, adapter) }
+    }
+
+    fn timed(self, id: &str, unit: &str, estimate: &Estimate, method: &str) -> Figure {
+        let clock = format!("{} clock", word(estimate.clock));
+        let tuning = if self.used == self.own { String::new() } else { format!("tuned as {}", word(self.used)) };
+        let conditions: Vec<&str> = [&clock, &tuning, method].into_iter().filter(|part| !part.is_empty()).collect();
+        Figure {
+            id: id.into(),
+            unit: unit.into(),
+            value: estimate.value,
+            better: if unit.ends_with("/s") { Better::Higher } else { Better::Lower },
+            spread: noise::spread(estimate),
+            noise: noise::assumed(self.own, exposure(id, estimate), estimate),
+            yardstick_seconds: estimate.yardstick_seconds,
+            is_disturbed: estimate.disturbed,
+            conditions: conditions.join(", "),
+        }
     }
 }
 
@@ -74,7 +102,8 @@ fn exact(id: String, unit: &str, value: f64, better: Better, conditions: &str) -
         value,
         better,
         spread: 0.0,
-        noise: 1.0,
+        noise: 0.0,
+        is_disturbed: false,
         yardstick_seconds: None,
         conditions: conditions.into(),
     }
@@ -82,18 +111,18 @@ fn exact(id: String, unit: &str, value: f64, better: Better, conditions: &str) -
 
 fn of_map(map: &Map) -> Vec<Figure> {
     // Vendors number their caches differently, and have different numbers of them.
-    let ends = [("first", map.levels.caches.first()), ("last", map.levels.caches.last())];
+    let ends = [("first", map.levels.first_cache()), ("last", map.levels.last_cache())];
+    let taken = Taken::on(&map.adapter, map.tuning);
     let ends = ends.into_iter().filter_map(|(end, cache)| Some((end, cache?)));
     let mut figures = Vec::new();
     for (end, cache) in ends {
         figures.push(exact(format!("cache.{end}.bytes"), "bytes", cache.bytes as f64, Better::Neither, ""));
         // A last level that one run found and another missed is not the same cache.
-        let method = if end == "last" { format!("of {} levels", map.levels.caches.len()) } else { String::new() };
+        let method = if end == "last" { format!("of {} levels", map.levels.steps().len()) } else { String::new() };
         let measured =
             ["latency", "bandwidth"].into_iter().filter_map(|what| Some((what, map.measurement(&cache.id(what))?)));
         figures.extend(
-            measured
-                .map(|(what, m)| timed(&map.adapter, &format!("cache.{end}.{what}"), &m.unit, &m.estimate, &method)),
+            measured.map(|(what, m)| taken.timed(&format!("cache.{end}.{what}"), &m.unit, &m.estimate, &method)),
         );
     }
     for m in map.measurements.iter().filter(|m| !m.id.starts_with("cache.")) {
@@ -104,7 +133,7 @@ fn of_map(map: &Map) -> Vec<Figure> {
         } else {
             method.split_once(", over ").map_or("", |(_, size)| size)
         };
-        figures.push(timed(&map.adapter, &m.id, &m.unit, &m.estimate, method));
+        figures.push(taken.timed(&m.id, &m.unit, &m.estimate, method));
     }
     let facts = map.conclusions.iter().filter(|conclusion| {
         !["x", "share"].contains(&conclusion.unit.as_str()) && !conclusion.id.ends_with(".private")
@@ -147,7 +176,12 @@ pub(super) fn of(report: &Report) -> Option<(&AdapterInfo, Vec<Figure>)> {
         Report::Probe(map) => Some((&map.adapter, of_map(map))),
         Report::Run(run) => Some((
             &run.adapter,
-            vec![timed(&run.adapter, "kernel", "s", &Estimate { value: run.kernel_seconds, ..run.kernel }, "")],
+            vec![Taken::on(&run.adapter, run.tuning).timed(
+                "kernel",
+                "s",
+                &Estimate { value: run.kernel_seconds, ..run.kernel },
+                "",
+            )],
         )),
         Report::Profile(profile) => Some((&profile.adapter, of_profile(profile))),
         _ => None,

@@ -13,6 +13,7 @@ mod interchange;
 mod ladder;
 mod levels;
 mod markdown;
+mod noise;
 mod occupancy;
 mod plot;
 mod profile;
