@@ -13,6 +13,8 @@ mod infer;
 mod probes;
 mod result;
 mod schedule;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;

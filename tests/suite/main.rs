@@ -27,6 +27,5 @@ mod profile_language;
 mod query;
 mod reports;
 mod run;
-mod shaders;
 mod studies;
 mod support;
