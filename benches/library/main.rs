@@ -8,12 +8,18 @@ use std::io::Write;
 use std::time::{Duration, Instant};
 
 use criterion::{Criterion, SamplingMode, Throughput};
-use gpumem::Result;
 use gpumem::hardware::Seconds;
+use gpumem::{Gpu, Options, Result, Tuning};
 
 struct Duels {
     criterion: Criterion,
     table: String,
+}
+
+/// A software adapter has shortcuts that no GPU has, so it is made to take a card's routes.
+fn as_a_gpu() -> Options {
+    let is_software = Gpu::open().is_ok_and(|gpu| gpu.is_software());
+    Options { tuning: is_software.then_some(Tuning::Discrete), ..Options::default() }
 }
 
 fn timed(work: impl FnOnce() -> Result<()>) -> Result<Duration> {

@@ -4,7 +4,7 @@ use criterion::Throughput;
 use gpumem::hardware::MIB;
 use gpumem::{Argument, DeviceBuffer, Gpu, Location, ManagedOptions, Options, Result, copy};
 
-use crate::{Duels, timed};
+use crate::{Duels, as_a_gpu, timed};
 
 /// One binding on every adapter.
 const BYTES: u64 = 128 * MIB;
@@ -116,7 +116,7 @@ fn gathers(duels: &mut Duels, gpu: &Gpu) -> Result<()> {
 }
 
 pub fn all(duels: &mut Duels) -> Result<()> {
-    let gpu = Gpu::open_with(&Options { pin_driver_threads: true, ..Options::default() })?;
+    let gpu = Gpu::open_with(&Options { pin_driver_threads: true, ..as_a_gpu() })?;
     streams(duels, &gpu)?;
     gathers(duels, &gpu)
 }

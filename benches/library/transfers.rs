@@ -7,7 +7,7 @@ use gpumem::hardware::{Bytes, GIB, KIB, MIB};
 use gpumem::wgpu::{self, BufferUsages};
 use gpumem::{Gpu, Options, Result};
 
-use crate::Duels;
+use crate::{Duels, as_a_gpu};
 
 const SAXPY: &str = include_str!("../../examples/saxpy.wgsl");
 const SIZES: [u64; 15] = [
@@ -37,13 +37,14 @@ fn finish(gpu: &Gpu, commands: Option<wgpu::CommandBuffer>) {
     gpu.device().poll(wgpu::PollType::wait_indefinitely()).expect("the device lives");
 }
 
-fn plain_download(gpu: &Gpu, source: &wgpu::Buffer) -> Vec<u8> {
+/// A copy into a fresh staging buffer, whose bytes `read` is given.
+fn plain_download<T>(gpu: &Gpu, source: &wgpu::Buffer, read: impl FnOnce(&[u8]) -> T) -> T {
     let staging = plain_buffer(gpu, source.size(), BufferUsages::MAP_READ | BufferUsages::COPY_DST);
     let mut encoder = gpu.device().create_command_encoder(&Default::default());
     encoder.copy_buffer_to_buffer(source, 0, &staging, 0, source.size());
     encoder.map_buffer_on_submit(&staging, wgpu::MapMode::Read, .., |_| {});
     finish(gpu, Some(encoder.finish()));
-    staging.get_mapped_range(..).expect("it is mapped").to_vec()
+    read(&staging.get_mapped_range(..).expect("it is mapped"))
 }
 
 fn transfers(duels: &mut Duels, gpu: &Gpu, route: &str, bytes: u64) -> Result<()> {
@@ -64,10 +65,12 @@ fn transfers(duels: &mut Duels, gpu: &Gpu, route: &str, bytes: u64) -> Result<()
         || ours.write(0, &data).and_then(|_| gpu.synchronize()),
         plain_upload,
     );
-    let plain = || drop(black_box(plain_download(gpu, &theirs)));
+    let mut their_existing = data.clone();
+    let plain = || plain_download(gpu, &theirs, |bytes| their_existing.copy_from_slice(bytes));
     duels.duel(&format!("download{route}"), &name, rate.clone(), || ours.read(0, &mut existing).map(drop), plain);
+    let plain = || drop(black_box(plain_download(gpu, &theirs, <[u8]>::to_vec)));
     duels.duel(&format!("download_vec{route}"), &name, rate, || ours.to_vec().map(|vec| drop(black_box(vec))), plain);
-    assert!(existing == data && ours.to_vec()? == data);
+    assert!(existing == data && their_existing == data && ours.to_vec()? == data);
     Ok(())
 }
 
@@ -90,7 +93,7 @@ fn small_writes(duels: &mut Duels, gpu: &Gpu, words: usize) -> Result<()> {
     batched()?;
     plain();
     duels.duel("10000_writes", &Bytes(4 * words as u64).to_string(), Throughput::Elements(10_000), batched, plain);
-    assert!(bytemuck::cast_slice::<u32, u8>(&ours.to_vec()?) == plain_download(gpu, &theirs));
+    assert!(bytemuck::cast_slice::<u32, u8>(&ours.to_vec()?) == plain_download(gpu, &theirs, <[u8]>::to_vec));
     Ok(())
 }
 
@@ -143,17 +146,21 @@ fn launches(duels: &mut Duels, gpu: &Gpu, launches: u64) -> Result<()> {
 }
 
 pub fn all(duels: &mut Duels) -> Result<()> {
-    let gpu = Gpu::open()?;
+    let gpu = Gpu::open_with(&as_a_gpu())?;
     let fitting = SIZES.into_iter().filter(|bytes| *bytes <= gpu.limits().max_buffer_size);
     fitting.clone().try_for_each(|bytes| transfers(duels, &gpu, "", bytes))?;
     [1, 16, 64, 256].into_iter().try_for_each(|words| small_writes(duels, &gpu, words))?;
     [1, 100].into_iter().try_for_each(|count| launches(duels, &gpu, count))?;
+    let middling = fitting.filter(|bytes| (64 * KIB..GIB).contains(bytes));
     if gpu.imports_host_memory() {
         // The routes of Metal, DX12 and a caller's own device.
-        let gpu = Gpu::open_with(&Options { import_host_memory: false, ..Options::default() })?;
-        fitting
-            .filter(|bytes| (64 * KIB..GIB).contains(bytes))
-            .try_for_each(|bytes| transfers(duels, &gpu, "_no_import", bytes))?;
+        let gpu = Gpu::open_with(&Options { import_host_memory: false, ..as_a_gpu() })?;
+        middling.clone().try_for_each(|bytes| transfers(duels, &gpu, "_no_import", bytes))?;
+    }
+    if gpu.is_software() {
+        // Its own routes, which copy in place.
+        let gpu = Gpu::open()?;
+        middling.into_iter().try_for_each(|bytes| transfers(duels, &gpu, "_software", bytes))?;
     }
     Ok(())
 }

@@ -72,6 +72,31 @@ fn figures_that_were_not_measured_alike_are_flagged_and_unclear() {
 }
 
 #[test]
+fn several_runs_a_side_outvote_a_slow_one_and_show_a_smaller_change() {
+    const ID: &str = "transfer.pinned.h2d";
+    let verdict = |first: &[f64], second: &[f64]| {
+        let mut folder = Folder::new();
+        let mut line = String::from("compare --json -");
+        for (run, factor) in first.iter().chain(second).enumerate() {
+            folder = folder.with(&format!("{run}.json"), map(ID, *factor, |_| {}));
+            line += &format!("{} {run}.json", if run == first.len() { " --vs" } else { "" });
+        }
+        let comparison = folder.run(&line).json();
+        assert_eq!(comparison["results"].as_array().unwrap().len(), 2);
+        row(&comparison, ID)["verdicts"][1].clone()
+    };
+    assert_eq!(verdict(&[1.0], &[0.5]), "worse");
+    assert_eq!(verdict(&[1.0, 1.0, 1.0], &[1.0, 0.5, 1.0]), "same");
+    assert_eq!(verdict(&[1.0], &[0.85]), "unclear");
+    assert_eq!(verdict(&[1.0, 1.01, 0.99, 1.0, 1.0], &[0.85, 0.86, 0.84, 0.85, 0.85]), "worse");
+    assert_eq!(verdict(&[1.0, 1.3, 0.7, 1.2, 0.8], &[0.85, 1.1, 0.6, 1.0, 0.7]), "unclear");
+
+    let other = map(ID, 1.0, |map| map["adapter"]["name"] = json!("another"));
+    let folder = Folder::new().with("a.json", fixture("probe")).with("b.json", other);
+    folder.run("compare a.json b.json --vs a.json").refused(&["a.json and b.json", "different adapters"]);
+}
+
+#[test]
 fn caches_are_aligned_whatever_their_names() {
     let renamed = fixture("probe").replace("cache.l1.", "cache.l0.").replace("\"L1\"", "\"L0\"");
     assert_eq!(judged(fixture("probe"), renamed, "cache.first.latency"), (0, "same".into()));

@@ -11,6 +11,7 @@ mod docs;
 mod drivers;
 mod faults;
 mod guest;
+mod ladder;
 mod launches;
 mod levels;
 mod limits;

@@ -245,6 +245,20 @@ mod tests {
         let stairs = |groups: f64| (groups / 132.0).ceil();
         always(takes(&[1, 64, 128, 132, 133, 256, 512], 0.1, stairs), first_stair, Some((132, 133)));
         always(takes(&[1, 64, 128], 0.1, stairs), first_stair, None);
+    }
+
+    #[test]
+    fn three_refinements_find_any_number_of_sms() {
+        for sms in [1_u64, 7, 46, 132, 304, 1000] {
+            let mut counts: std::collections::BTreeSet<u64> = (0..=10).map(|bits| 1 << bits).collect();
+            let times = |counts: &std::collections::BTreeSet<u64>| {
+                Vec::from_iter(counts.iter().map(|groups| (*groups as f64, groups.div_ceil(sms) as f64)))
+            };
+            for _ in 0..3 {
+                counts.extend(within_first_stair(&times(&counts)));
+            }
+            assert_eq!(first_stair(&times(&counts)), Some((sms, sms + 1)));
+        }
         let invocations = [1 << 10, 1 << 12, 1 << 14, 1 << 16, 1 << 18, 1 << 20];
         always(takes(&invocations, 0.04, |count| count.min(6e4)), saturation, Some(65536.0));
         always(takes(&invocations, 0.04, |count| count), saturation, None);
