@@ -139,7 +139,7 @@ fn limits(adapter: &wgpu::Adapter, facts: &NativeFacts) -> Vec<Property> {
     let lanes = |lanes: u32| adapter.features().contains(Features::SUBGROUP).then_some(lanes.into());
     let local_bytes = facts.heaps.iter().filter(|heap| heap.device_local).map(|heap| heap.bytes).max();
     vec![
-        property("device-local heap", "totalGlobalMem", local_bytes, true),
+        property("device-local heap", "totalGlobalMem", local_bytes.or_else(|| native::adapter_bytes(adapter)), true),
         property("SMs, CUs or cores", "multiProcessorCount", facts.multiprocessors.map(u64::from), false),
         property("warps on each", "", facts.warps_per_multiprocessor.map(u64::from), false),
         property("registers of a workgroup", "regsPerBlock", None, false),

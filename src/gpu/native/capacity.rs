@@ -10,18 +10,29 @@ pub(crate) struct Capacity {
 #[cfg(not(target_vendor = "apple"))]
 pub(crate) fn capacity(device: &wgpu::Device) -> Capacity {
     #[cfg(windows)]
-    if let Some(capacity) = of_dx12(device) {
+    if let Some(capacity) = device.as_core().and_then(|device| of_dx12(device.adapter().clone())) {
         return capacity;
     }
     Capacity { total_bytes: super::vulkan::device_local_bytes(device), free_bytes: super::vulkan::free_bytes(device) }
 }
 
+/// The total, on the backends that have no heaps to list.
+#[cfg(not(any(windows, target_vendor = "apple")))]
+pub(crate) fn adapter_bytes(_: &wgpu::Adapter) -> Option<u64> {
+    None
+}
+
+#[cfg(windows)]
+pub(crate) fn adapter_bytes(adapter: &wgpu::Adapter) -> Option<u64> {
+    of_dx12(adapter.as_core()?)?.total_bytes
+}
+
 /// What Windows lets this process use is also the most that an integrated GPU can be said to have.
 #[cfg(windows)]
-fn of_dx12(device: &wgpu::Device) -> Option<Capacity> {
-    // SAFETY: read-only queries on a handle that `device` keeps alive.
+fn of_dx12(adapter: std::sync::Arc<wgpu::wgc::instance::Adapter>) -> Option<Capacity> {
+    // SAFETY: read-only queries on a handle that `adapter` keeps alive.
     let (dedicated_bytes, usage) = unsafe {
-        let hal = device.as_core()?.adapter().clone().as_hal::<wgpu::hal::api::Dx12>()?;
+        let hal = adapter.as_hal::<wgpu::hal::api::Dx12>()?;
         // The default group of segments is the adapter's local memory.
         let usage = hal.raw_adapter().query_video_memory_info(Default::default()).ok()?;
         (hal.raw_adapter().GetDesc1().ok()?.DedicatedVideoMemory as u64, usage)
@@ -41,4 +52,13 @@ pub(crate) fn capacity(device: &wgpu::Device) -> Capacity {
     let total_bytes = Some(hal.raw_device().recommendedMaxWorkingSetSize()).filter(|bytes| *bytes > 0);
     let used_bytes = hal.raw_device().currentAllocatedSize() as u64;
     Capacity { total_bytes, free_bytes: total_bytes.map(|bytes| bytes.saturating_sub(used_bytes)) }
+}
+
+#[cfg(target_vendor = "apple")]
+pub(crate) fn adapter_bytes(adapter: &wgpu::Adapter) -> Option<u64> {
+    use objc2_metal::MTLDevice;
+
+    // SAFETY: nothing below destroys the adapter's handle.
+    let hal = unsafe { adapter.as_hal::<wgpu::hal::api::Metal>() }?;
+    Some(hal.raw_device().recommendedMaxWorkingSetSize()).filter(|bytes| *bytes > 0)
 }

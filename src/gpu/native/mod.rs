@@ -1,7 +1,7 @@
 //! What wgpu does not offer, and the APIs below it do.
 
 mod capacity;
-pub(super) use capacity::capacity;
+pub(super) use capacity::{adapter_bytes, capacity};
 
 #[cfg(not(target_vendor = "apple"))]
 mod compiler;
