@@ -157,7 +157,7 @@ fn what_cannot_run_is_refused_with_the_data_intact_and_a_lost_device_gives_error
     );
     let mut eager = gpu.managed_with::<u32>(4 * PAGE, ManagedOptions { eager: true, ..Default::default() }).unwrap();
     eager.host_mut(..).unwrap().fill(1);
-    run(&gpu, &mut eager, &[0], 1, "b[0] = a[0];").unwrap();
+    run(&gpu, &mut eager, &[0], 1, "if id.x == 0u { b[0] = a[0]; }").unwrap();
     run(&gpu, &mut a, &[0], PAGE, "a[id.x] = 0u;").unwrap();
     assert_eq!(pages_moved(&eager), [4, 0]);
     gpu.device().destroy();

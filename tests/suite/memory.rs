@@ -157,9 +157,19 @@ fn atomics_work_on_mapped_memory_on_each_gpu_in_turn() {
 /// Queues work that lasts far longer than any step of a test.
 fn keep_busy(gpu: &Gpu, out: &mut gpumem::MappedBuffer<u32>) -> gpumem::Event {
     let count = gpu.kernel(COUNT).unwrap();
-    count.launch().value("turns", 1_u32).bind("out", &mut *out).groups(1).run().unwrap().wait().unwrap();
-    let groups = if gpu.is_software() { 8000 } else { 8_000_000 };
-    count.launch().value("turns", 60_000_u32).bind("out", out).groups(groups).run().unwrap()
+    let mut launch =
+        |groups: u32| count.launch().value("turns", 60_000_u32).bind("out", &mut *out).groups(groups).run();
+    launch(1).unwrap().wait().unwrap();
+    // Adapters differ ten thousandfold, and may be wrong about their kind.
+    let mut groups = 64;
+    loop {
+        let start = std::time::Instant::now();
+        launch(groups).unwrap().wait().unwrap();
+        if start.elapsed() > Duration::from_millis(100) {
+            return launch(8 * groups).unwrap();
+        }
+        groups *= 2;
+    }
 }
 
 #[test]

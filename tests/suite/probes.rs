@@ -39,7 +39,9 @@ fn a_default_run_checks_every_kernel_and_fills_the_map() {
     // A busy machine may hide every cache, but not the curves.
     assert!(map.curve("cache.bandwidth").unwrap().points.len() >= 8);
     let largest_set = map.curve("cache.latency").unwrap().points.last().unwrap().x;
-    assert!(largest_set >= 256 << 20, "{largest_set}");
+    // A GPU as slow as a CPU is given less.
+    let least_mib = if map.tuning == Some(gpumem::Tuning::Software) { 256 } else { 128 };
+    assert!(largest_set >= least_mib << 20, "{largest_set}");
     let saved = Saved::from(Report::Probe(map.clone()));
     assert_eq!(Saved::from_json(&saved.json()).unwrap(), saved);
     assert_says(

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use gpumem::profile::{Options, Profile, Rule, Severity};
 
-use crate::support::{COUNT, SAXPY, arrays, assert_says, findings, gpu, kernel, profile_zeros};
+use crate::support::{COUNT, SAXPY, arrays, assert_says, findings, gpu, kernel, profile_zeros, skip};
 
 const TYPES: &str =
     "var<workgroup> tile: array<u32, 64>; var<workgroup> flag: u32; var<workgroup> vectors: array<vec4u, 16>;
@@ -94,11 +94,24 @@ fn accesses_are_exact_to_the_member_but_not_to_the_component() {
             ("vectors[lane / 4u][lane % 4u] = 1u;\na[lane] = 1u;", &["race error 3"]),
             ("if lane < 16u { vectors[lane].x = 1u; vectors[lane].y = 2u; }\na[lane] = 1u;", &[]),
             ("flag = 1u;\na[lane] = 1u;", &["race note 3"]),
-            ("flag = lane / 63u;\na[lane] = 1u;", &["race error 3", "race note 3"]),
             // The reader is also the first of the writers.
             ("flag = 1u;\nif lane == 0u { a[0] = flag; }", &["race error 4", "race note 3"]),
         ],
     );
+}
+
+#[test]
+fn writes_to_one_word_are_an_error_where_they_differ_and_a_note_where_they_agree() {
+    const BODY: &str = "flag = lane / 63u;\na[lane] = 1u;";
+    let (gpu, source) = (gpu(), kernel(&(arrays(&[("a", "u32")]) + TYPES), 64, BODY));
+    let mut a = gpu.alloc::<u32>(64).unwrap();
+    if let Err(refusal @ gpumem::Error::Compile { .. }) =
+        gpu.kernel(&source).unwrap().launch().bind("a", &mut a).groups(1).run()
+    {
+        assert_says(&refusal.to_string(), &["FXC", "race condition"]);
+        return skip("FXC finds this race itself, and refuses the kernel");
+    }
+    expect(1, &[(BODY, &["race error 3", "race note 3"])]);
 }
 
 #[test]

@@ -104,7 +104,13 @@ fn textures_have_footprints_bounds_and_races() {
 #[test]
 fn optional_features_are_traced_where_the_adapter_has_them() {
     let gpu = gpu();
-    let has = |feature| gpu.device().features().contains(feature);
+    let has = |features: Features| {
+        let lacking = features - gpu.device().features();
+        if !lacking.is_empty() {
+            crate::support::skip(&format!("the part that needs {lacking}"));
+        }
+        lacking.is_empty()
+    };
     for (feature, enable, element, bytes) in [
         (Features::SHADER_F16, "enable f16;", "f16", 2),
         (Features::SHADER_INT64, "", "u64", 8),

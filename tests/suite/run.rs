@@ -255,6 +255,9 @@ fn errors_are_told_when_data_takes_stdout() {
 
 #[test]
 fn fill_gives_half_floats_whole_words() {
+    if !crate::support::gpu().device().features().contains(gpumem::wgpu::Features::SHADER_F16) {
+        return crate::support::skip("this adapter has no f16");
+    }
     let source = "enable f16; @group(0) @binding(0) var<storage, read_write> a: array<f16>;
         @compute @workgroup_size(1) fn main(@builtin(global_invocation_id) id: vec3u) { a[id.x] = 1h; }";
     let ran = Folder::new().with("k.wgsl", source).run("run k.wgsl --threads 3 --fill zeros --save a=-");

@@ -20,6 +20,13 @@ pub fn gpu() -> Gpu {
     Gpu::open().unwrap()
 }
 
+/// Says why a test, or the rest of it, cannot run here. It writes past the harness, which would hide that.
+pub fn skip(lack: &str) {
+    use std::io::Write;
+    let line = format!("skipped {}: {lack}\n", std::thread::current().name().unwrap_or("a test"));
+    std::io::stderr().write_all(line.as_bytes()).unwrap();
+}
+
 pub fn open(tuning: Tuning, import_host_memory: bool) -> Gpu {
     Gpu::open_with(&Options { tuning: Some(tuning), import_host_memory, ..Options::default() }).unwrap()
 }
