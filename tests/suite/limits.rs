@@ -24,7 +24,11 @@ fn shaders_are_taken_up_to_the_limits_and_refused_past_them() {
         }) + &with_body(&format!("f{}();", depth - 1))
     };
     let gpu = gpu();
-    for wgsl in [sum(2000), arms(100), calls(60, 1)] {
+    let crashes_on_arms = gpu.info().driver.contains("Mesa 25.0.");
+    if crashes_on_arms {
+        crate::support::skip("the part with 100 `else if` arms, on which Mesa 25.0 crashes");
+    }
+    for wgsl in [sum(2000), arms(if crashes_on_arms { 40 } else { 100 }), calls(60, 1)] {
         assert_eq!(profile_zeros(&gpu, &wgsl, "sm_90", 1, 256).workgroups_traced, 1);
     }
     let nested = with_body(&format!("a[0] = {}1u{};", "(".repeat(100_000), ")".repeat(100_000)));
