@@ -128,7 +128,7 @@ fn of_map(map: &Map) -> Vec<Figure> {
     for m in map.measurements.iter().filter(|m| !m.id.starts_with("cache.")) {
         // A kernel's winning shape may change; a transfer's route and any size may not.
         let method = m.method.as_deref().unwrap_or_default();
-        let method = if m.id.starts_with("transfer.") || m.id.starts_with("ma") {
+        let method = if ["transfer.", "mapped.", "managed.", "local."].iter().any(|group| m.id.starts_with(group)) {
             method
         } else {
             method.split_once(", over ").map_or("", |(_, size)| size)

@@ -56,7 +56,9 @@ impl Describe for Map {
             });
         }
         parts.push(Part::Bullets(advice(self)));
-        parts.extend(self.skipped.chunk_by(|a, b| a.reason == b.reason).map(|same| {
+        let mut skipped: Vec<_> = self.skipped.iter().collect();
+        skipped.sort_by_key(|one| self.skipped.iter().position(|first| first.reason == one.reason));
+        parts.extend(skipped.chunk_by(|a, b| a.reason == b.reason).map(|same| {
             let ids: Vec<&str> = same.iter().map(|skipped| skipped.id.as_str()).collect();
             Part::Note(format!("Skipped {}: {}.", ids.join(", "), same[0].reason))
         }));
