@@ -132,7 +132,7 @@ impl Referee {
     }
 
     /// The times of passes that ran one after another within `wall_seconds`. They have no wall times of their own to
-    /// fall back on. Together they cost one strike at most, since a counter that wraps spoils all that follow.
+    /// fall back on. They cost one strike if most are bad, and no more, since a counter that wraps spoils all that follow.
     fn judge_queued(&mut self, passes: &[[u64; 2]], tick_seconds: f64, wall_seconds: f64) -> Vec<Option<Timing>> {
         let (earlier_end, earlier_strikes) = (self.last_end_ticks, self.strikes);
         let mut timings = Vec::new();
@@ -145,7 +145,8 @@ impl Referee {
             let timing = if is_below_a_tick { Timing { seconds: 0.0, clock: Clock::Gpu } } else { timing };
             timings.push(Some(timing).filter(|timing| timing.clock == Clock::Gpu && end > earlier_end));
         }
-        self.strikes = if timings.contains(&None) { earlier_strikes + 1 } else { 0 };
+        let bad = timings.iter().filter(|timing| timing.is_none()).count();
+        self.strikes = if 2 * bad >= timings.len() { earlier_strikes + 1 } else { 0 };
         timings
     }
 }
@@ -290,6 +291,7 @@ mod tests {
         assert_eq!(ticks(&passes), (vec![Some(100.0), Some(30.0), Some(0.0), Some(100.0)], 0));
         assert_eq!(ticks(&passes), (vec![None; 4], 1));
         assert_eq!(ticks(&[[0, 0], [500, 600]]), (vec![None, Some(100.0)], 2));
+        assert_eq!(ticks(&[[700, 800], [0, 0], [900, 1000]]), (vec![Some(100.0), None, Some(100.0)], 0));
     }
 
     #[test]

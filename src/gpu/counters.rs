@@ -9,13 +9,15 @@ pub(crate) enum Counter {
     /// Waits for work that the host had not waited for before.
     RoundTrips,
     Submissions,
-    /// Bytes copied between host and device, and those of host memory that kernels had bound.
+    /// The submissions that only keep the clocks up, from a thread of their own.
+    Heartbeats,
+    /// Bytes copied between host and device, and those of host memory that grids had bound.
     BusBytes,
     Pipelines,
 }
 
 #[derive(Default)]
-pub(super) struct Counters([AtomicU64; 4]);
+pub(super) struct Counters([AtomicU64; 5]);
 
 impl Gpu {
     pub(crate) fn count(&self, counter: Counter, amount: u64) {

@@ -190,8 +190,11 @@ impl Ready<'_> {
     fn submit(&self, pass: Pass<'_>) -> Result<Ticket> {
         let is_empty = pass.launches == 0 || self.parts.is_empty();
         let filler = (is_empty && pass.timestamps.is_some()).then(|| self.gpu.builtin(Builtin::Nothing)).transpose()?;
-        let host_bytes: u64 = self.bound.iter().map(Bound::host_bytes).sum();
-        self.gpu.count(Counter::BusBytes, host_bytes * u64::from(pass.launches));
+        // A lone workgroup touches little of what is bound.
+        if self.parts.iter().any(|part| part.count != [1; 3]) {
+            let host_bytes: u64 = self.bound.iter().map(Bound::host_bytes).sum();
+            self.gpu.count(Counter::BusBytes, host_bytes * u64::from(pass.launches));
+        }
         let mut judges: Vec<Arc<Judge>> = self.pipeline.loop_watch.iter().map(|(_, judge)| judge.clone()).collect();
         judges.extend(self.indirect.iter().filter_map(|counts| self.indirect_judge(counts)));
         let ticket = self.gpu.submit_checked(&judges, |encoder| self.encode(encoder, pass, filler))?;

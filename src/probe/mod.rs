@@ -35,7 +35,7 @@ use crate::gpu::{Clock, Counter, Error, Gpu, Result};
 use harness::context::Context;
 use harness::gauge::Gauge;
 use harness::kernels::Kernels;
-use harness::queue::Queue;
+use harness::queue::{Queue, Tally};
 use harness::ramp;
 use harness::sampler::Sampler;
 use harness::settings::{self, Settings, Speed};
@@ -195,12 +195,15 @@ fn prepare(gpu: &Gpu, plan: &Plan) -> Result<(Queue, Gauge, Settings)> {
     Ok((queue, gauge, settings))
 }
 
-const COUNTERS: [Counter; 4] = [Counter::RoundTrips, Counter::Submissions, Counter::BusBytes, Counter::Pipelines];
+const COUNTERS: [Counter; 5] =
+    [Counter::RoundTrips, Counter::Submissions, Counter::Heartbeats, Counter::BusBytes, Counter::Pipelines];
 
-fn cost(gpu: &Gpu, before: [u64; 4], queue: &Queue) -> Cost {
-    let [round_trips, submissions, bus_bytes, pipelines] =
+fn cost(gpu: &Gpu, before: [u64; 5], queue: &Queue) -> Cost {
+    let [round_trips, all_submissions, heartbeats, bus_bytes, pipelines] =
         std::array::from_fn(|index| gpu.counted(COUNTERS[index]) - before[index]);
-    Cost { round_trips, submissions, timed_runs: queue.runs(), bus_bytes, array_bytes: queue.array_bytes(), pipelines }
+    let submissions = all_submissions.saturating_sub(heartbeats);
+    let Tally { timed_runs, array_bytes, lap_loads, summed_words } = queue.tally;
+    Cost { round_trips, submissions, timed_runs, bus_bytes, array_bytes, lap_loads, summed_words, pipelines }
 }
 
 fn empty_map(gpu: &Gpu, effort: Effort) -> Map {

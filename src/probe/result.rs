@@ -55,14 +55,18 @@ pub struct Disturbance {
 pub struct Cost {
     /// Times that the host waited for the GPU.
     pub round_trips: u64,
-    /// Submissions to the queue.
+    /// Submissions to the queue, without those that only keep the clocks up.
     pub submissions: u64,
     /// Runs that were timed, to calibrate or as samples.
     pub timed_runs: u64,
-    /// Bytes copied between host and device, and those of mapped memory that kernels had bound.
+    /// Bytes copied between host and device, and those of mapped memory that grids had bound.
     pub bus_bytes: u64,
     /// Bytes of whole arrays that kernels generated, streamed and checked.
     pub array_bytes: u64,
+    /// Loads that a lone invocation made one after another, only to warm a cache.
+    pub lap_loads: u64,
+    /// Words that the host computed, to check the kernels' sums.
+    pub summed_words: u64,
     /// Kernels compiled.
     pub pipelines: u64,
 }

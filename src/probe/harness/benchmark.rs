@@ -85,6 +85,11 @@ pub(crate) trait Benchmark {
         false
     }
 
+    /// About what the work takes that a sample of `x` queues besides its timed runs.
+    fn untimed_seconds(&self, _x: u64) -> f64 {
+        0.0
+    }
+
     /// Samples of `x` that a round takes whatever the time.
     fn fewest_samples(&self, _x: u64) -> usize {
         1

@@ -195,7 +195,8 @@ impl<'a> Context<'a> {
         match figure.zip(other).map(|(figure, other)| effects::ratio(figure, other)) {
             Some(Ratio::Times(ratio)) => self.conclude(id, Some(ratio), "x"),
             Some(Ratio::Equal) => self.conclude(id, None, "x"),
-            Some(Ratio::Unknown) | None => {}
+            Some(Ratio::Unknown) => self.skip(id, "the samples are too few or too scattered to tell"),
+            None => {}
         }
     }
 

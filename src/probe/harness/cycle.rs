@@ -1,5 +1,6 @@
 //! Small pointer chases, whose links the host lays out.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 
 use super::benchmark::Quantity;
@@ -93,14 +94,20 @@ impl<M> Chases<M> {
         launch: impl Fn(&'a M) -> Launch<'a>,
     ) -> Result<Curve> {
         let cycle = |x: u64| &self.0[&x].0;
+        let lap_loads = Cell::new(0);
         let spec = Spec {
             x_unit,
             words: &|x| cycle(x).lanes.into(),
             max_turns: &|_| MAX_TURNS,
             quantity: &|_| A_TURN,
-            launch: &|x, turns| launch(&self.0[&x].1).value("given", cycle(x).work(turns)).groups(1),
+            launch: &|x, turns| {
+                lap_loads.update(|loads| loads + cycle(x).addresses.len() as u64);
+                launch(&self.0[&x].1).value("given", cycle(x).work(turns)).groups(1)
+            },
             twin: &|x, turns| Expected::repeating(cycle(x).lanes, |lane| cycle(x).end(turns) + lane * LANE_STEP),
         };
-        context.sweep(id, &mut spec.on(context.gpu)?, self.0.keys().copied(), fraction)
+        let curve = context.sweep(id, &mut spec.on(context.gpu)?, self.0.keys().copied(), fraction);
+        context.queue().tally.lap_loads += lap_loads.get();
+        curve
     }
 }

@@ -55,7 +55,7 @@ impl Queue {
     /// What a check must find in `count` words of `seed`, from the index `first` on.
     pub(crate) fn checksum_of_noise(&mut self, seed: u32, first: u32, count: u32) -> Expected {
         let key = format!("{count} words of seed {seed} from {first}");
-        Expected::Checksum(self.remembered(key, || check::checksum(count, |index| noise(seed, first + index))))
+        Expected::Checksum(self.remembered(key, count, || check::checksum(count, |index| noise(seed, first + index))))
     }
 }
 

@@ -12,8 +12,10 @@ use super::yardstick::{REST, ReferenceKernel};
 use crate::gpu::{Error, Result};
 use crate::probe::Disturbance;
 
-/// On a GPU: long enough to time well, and for the host to queue another behind it.
+/// On a GPU: long enough to time well.
 const GPU_SECONDS: f64 = 4e-4;
+/// Long enough for the host to queue another behind it. Every wait for a result is up to two of these longer.
+pub(crate) const FILLER_SECONDS: f64 = 2e-4;
 /// The normal time is this far up the sorted readings. The very best may be a moment of boosted clocks.
 const NORMAL_QUANTILE: f64 = 0.1;
 /// How long clocks that have fallen are given to rise further. Governors act every few milliseconds.
@@ -51,7 +53,7 @@ impl Gauge {
         // GL takes one thread at a time, and gives up on one that waits for another's compilation.
         if is_gpu && !queue.gpu().is_gl() {
             let mut filler = ReferenceKernel::new(queue.kernels(), threads)?;
-            filler.turns = reference.turns;
+            filler.turns = (f64::from(reference.turns) * FILLER_SECONDS / normal_seconds).ceil() as u32;
             let gpu = queue.gpu().clone();
             queue.start_heartbeat(|order| Heartbeat::start(&gpu, filler, order));
         }
@@ -116,11 +118,11 @@ impl Gauge {
         all.get((all.len() as f64 * NORMAL_QUANTILE) as usize).copied()
     }
 
-    /// Ends a pause in the heartbeat, and waits while the clocks rise again.
+    /// After pauses in the heartbeat, waits while the clocks rise again.
     pub(crate) fn wake(&mut self, queue: &mut Queue) -> Result<()> {
         /// A smaller gain is noise.
         const RISING: f64 = 0.97;
-        if !queue.wake() {
+        if !queue.has_idled() {
             return Ok(());
         }
         let mut best_seconds = f64::INFINITY;

@@ -7,7 +7,7 @@ use std::thread::JoinHandle;
 use parking_lot::{Condvar, Mutex};
 
 use super::yardstick::ReferenceKernel;
-use crate::gpu::{Gpu, OrderToken, Result, Ticket};
+use crate::gpu::{Counter, Gpu, OrderToken, Result, Ticket};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
@@ -36,16 +36,14 @@ impl Heartbeat {
         Self { control, thread }
     }
 
-    /// Returns whether it was paused before.
-    pub(crate) fn set_paused(&self, is_paused: bool) -> bool {
-        self.set(if is_paused { State::Paused } else { State::Beating }) == State::Paused
+    pub(crate) fn set_paused(&self, is_paused: bool) {
+        self.set(if is_paused { State::Paused } else { State::Beating });
     }
 
-    fn set(&self, new: State) -> State {
+    fn set(&self, new: State) {
         let (state, changed) = &*self.control;
-        let old = std::mem::replace(&mut *state.lock(), new);
+        *state.lock() = new;
         changed.notify_one();
-        old
     }
 }
 
@@ -58,6 +56,7 @@ fn beat(gpu: &Gpu, mut filler: ReferenceKernel, order: &OrderToken, (state, chan
             return Ok(());
         }
         let next = filler.launch().queue_in_order(1, order, None)?;
+        gpu.count(Counter::Heartbeats, 1);
         drop(state);
         gpu.wait_in_background(running)?;
         running = next;
@@ -76,7 +75,6 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::gpu::Counter;
     use crate::probe::harness::kernels::Kernels;
 
     #[test]
@@ -94,10 +92,11 @@ mod tests {
             })
         };
         assert!(beats_again());
-        assert!(!heartbeat.set_paused(true));
+        heartbeat.set_paused(true);
         let when_paused = submitted();
         std::thread::sleep(Duration::from_millis(50));
         assert_eq!(submitted(), when_paused);
-        assert!(heartbeat.set_paused(false) && beats_again());
+        heartbeat.set_paused(false);
+        assert!(beats_again());
     }
 }

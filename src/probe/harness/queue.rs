@@ -26,12 +26,22 @@ impl Batch {
     }
 }
 
+/// Counts of the work so far, as in [`Cost`](crate::probe::Cost).
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Tally {
+    pub(crate) timed_runs: u64,
+    pub(crate) array_bytes: u64,
+    pub(crate) lap_loads: u64,
+    pub(crate) summed_words: u64,
+}
+
 pub(crate) struct Queue {
     kernels: Kernels,
     order: OrderToken,
     /// `None` on the wall clock, where each pass is waited for.
     timer: Option<PassTimer>,
     heartbeat: Option<Heartbeat>,
+    has_idled: bool,
     /// Whether the host must keep off the cores while a pass runs.
     waits_for_each_pass: bool,
     checker: Checker,
@@ -39,9 +49,7 @@ pub(crate) struct Queue {
     /// The places in the batch whose times the timer still holds.
     unread: Vec<usize>,
     memo: HashMap<String, u32>,
-    /// What kernels have moved to and from whole arrays in the device's memory.
-    array_bytes: u64,
-    runs: u64,
+    pub(crate) tally: Tally,
 }
 
 impl Queue {
@@ -51,13 +59,13 @@ impl Queue {
             order: OrderToken::new(gpu)?,
             timer: PassTimer::new(gpu)?,
             heartbeat: None,
+            has_idled: false,
             waits_for_each_pass: gpu.tuning().runs_on_cpu(),
             checker: Checker::new(&kernels)?,
             batch: Batch { timings: Vec::new(), is_correct: true },
             unread: Vec::new(),
             memo: HashMap::new(),
-            array_bytes: 0,
-            runs: 0,
+            tally: Tally::default(),
             kernels,
         })
     }
@@ -77,9 +85,9 @@ impl Queue {
         }
     }
 
-    /// Restarts the heartbeat, and tells whether it had been paused, so that clocks may have fallen.
-    pub(crate) fn wake(&self) -> bool {
-        self.heartbeat.as_ref().is_some_and(|heartbeat| heartbeat.set_paused(false))
+    /// Whether the heartbeat has paused since this was last asked, so that clocks may have fallen.
+    pub(crate) fn has_idled(&mut self) -> bool {
+        std::mem::take(&mut self.has_idled)
     }
 
     /// Queues a launch that is not timed.
@@ -92,7 +100,6 @@ impl Queue {
         if self.timer.as_ref().is_some_and(PassTimer::is_full) {
             self.read_timer()?;
         }
-        self.wake();
         let Some(timer) = &mut self.timer else {
             self.batch.timings.push(Some(launch.time_batch(launches)?));
             return Ok(());
@@ -105,9 +112,12 @@ impl Queue {
 
     /// Has `job` time itself, on a GPU that has nothing else to do.
     pub(crate) fn time_on_host(&mut self, job: impl FnOnce() -> Result<Timing>) -> Result<()> {
-        self.heartbeat.iter().for_each(|heartbeat| _ = heartbeat.set_paused(true));
-        self.gpu().drain()?;
-        self.batch.timings.push(Some(job()?));
+        self.has_idled = self.heartbeat.is_some();
+        self.heartbeat.iter().for_each(|heartbeat| heartbeat.set_paused(true));
+        let timing = self.gpu().drain().and_then(|()| job());
+        // The host may now check and prepare for far longer than the job took.
+        self.heartbeat.iter().for_each(|heartbeat| heartbeat.set_paused(false));
+        self.batch.timings.push(Some(timing?));
         Ok(())
     }
 
@@ -127,7 +137,7 @@ impl Queue {
     /// Has `queue` queue one run.
     pub(crate) fn run(&mut self, queue: impl FnOnce(&mut Self) -> Result<()>) -> Result<Run> {
         let first = self.batch.timings.len();
-        self.runs += 1;
+        self.tally.timed_runs += 1;
         queue(self)?;
         Ok(first..self.batch.timings.len())
     }
@@ -140,14 +150,31 @@ impl Queue {
         Ok(batch)
     }
 
-    /// Times one run, as a batch of its own. Bad timestamps cannot go on for long, as they end the timer's use.
-    pub(crate) fn time_now(&mut self, mut queue: impl FnMut(&mut Self) -> Result<()>) -> Result<Timing> {
+    /// Times a run of each of `all`, as a batch of its own.
+    pub(crate) fn time_each<T>(
+        &mut self,
+        all: &[T],
+        mut queue: impl FnMut(&mut Self, &T) -> Result<()>,
+    ) -> Result<Vec<Timing>> {
+        /// After this many batches with bad timestamps, the wall clock takes over.
+        const MOST_ATTEMPTS: u32 = 8;
+        let mut attempts = 0;
         loop {
-            let run = self.run(&mut queue)?;
-            if let Some(timing) = self.collect()?.timing(&run) {
-                return Ok(timing);
+            let runs = all.iter().map(|one| self.run(|this| queue(this, one))).collect::<Result<Vec<Run>>>()?;
+            let batch = self.collect()?;
+            if let Some(timings) = runs.iter().map(|run| batch.timing(run)).collect() {
+                return Ok(timings);
+            }
+            attempts += 1;
+            if attempts == MOST_ATTEMPTS {
+                self.gpu().distrust_timestamps();
             }
         }
+    }
+
+    /// Times one run, as a batch of its own.
+    pub(crate) fn time_now(&mut self, mut queue: impl FnMut(&mut Self) -> Result<()>) -> Result<Timing> {
+        Ok(self.time_each(&[()], |this, ()| queue(this))?[0])
     }
 
     fn read_timer(&mut self) -> Result<()> {
@@ -163,20 +190,15 @@ impl Queue {
         Ok(())
     }
 
-    /// A word that is costly to find, such as a large array's checksum, and the same in every round.
-    pub(crate) fn remembered(&mut self, key: String, find: impl FnOnce() -> u32) -> u32 {
-        *self.memo.entry(key).or_insert_with(find)
+    /// The host's sum of `words` words, which is costly to find and the same in every round.
+    pub(crate) fn remembered(&mut self, key: String, words: u32, find: impl FnOnce() -> u32) -> u32 {
+        *self.memo.entry(key).or_insert_with(|| {
+            self.tally.summed_words += u64::from(words);
+            find()
+        })
     }
 
     pub(crate) fn count_array_bytes(&mut self, bytes: u64) {
-        self.array_bytes += bytes;
-    }
-
-    pub(crate) fn array_bytes(&self) -> u64 {
-        self.array_bytes
-    }
-
-    pub(crate) fn runs(&self) -> u64 {
-        self.runs
+        self.tally.array_bytes += bytes;
     }
 }

@@ -204,7 +204,9 @@ impl<'a> Sampler<'a> {
             self.visits.push(Visit { x, short, long, reading, slowdown });
             self.queued_seconds += lengths.long_seconds;
         }
-        let cost = selecting + start.elapsed().max(Duration::from_secs_f64(lengths.long_seconds));
+        let untimed_seconds = benchmark.untimed_seconds(x);
+        self.queued_seconds += untimed_seconds;
+        let cost = selecting + start.elapsed().max(Duration::from_secs_f64(lengths.long_seconds + untimed_seconds));
         if self.queued_seconds >= BATCH_SECONDS {
             self.collect(sweep, request.id)?;
         }
@@ -225,15 +227,8 @@ impl<'a> Sampler<'a> {
             shortest_seconds: self.settings.shortest_run_seconds,
         };
         let lengths = calibration.run(|lengths| {
-            loop {
-                let runs = lengths.iter().map(|units| self.queue.run(|queue| benchmark.run(queue, *units)));
-                let runs = runs.collect::<Result<Vec<Run>>>()?;
-                let batch = self.queue.collect()?;
-                // Bad timestamps cannot go on for long, as they end the timer's use.
-                if let Some(seconds) = runs.iter().map(|run| Some(batch.timing(run)?.seconds)).collect() {
-                    return Ok(seconds);
-                }
-            }
+            let timings = self.queue.time_each(lengths, |queue, units| benchmark.run(queue, *units))?;
+            Ok(timings.iter().map(|timing| timing.seconds).collect())
         })?;
         Ok(Series::new(quantity, lengths))
     }

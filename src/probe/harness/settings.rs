@@ -27,6 +27,9 @@ pub(crate) struct Settings {
     pub(crate) array_bytes: u64,
     /// Up to this working set, each invocation rereads for long. Beyond it, that would keep several laps in flight.
     pub(crate) long_reread_bytes: u64,
+    /// Whether a cache is read in the shape that is best for main memory. On a GPU, where many shapes tie there, the
+    /// winner may be one that a cache would serve as a broadcast.
+    pub(crate) rereads_in_tuned_shape: bool,
     /// How many times the next inner cache a working set must be, for that cache to serve few of its reads.
     pub(crate) least_set_over_inner_cache: u64,
     pub(crate) pattern_bytes: u64,
@@ -35,7 +38,6 @@ pub(crate) struct Settings {
     pub(crate) has_sectors: bool,
     /// The innermost caches whose sharing is tested.
     pub(crate) levels_tested_for_privacy: usize,
-    pub(crate) measures_lines: bool,
     pub(crate) live_values: &'static [u64],
     pub(crate) local_words: &'static [u64],
     /// The texels of the large images, as a power of two that is both a square and a cube.
@@ -61,6 +63,8 @@ pub(crate) struct ChaseSettings {
     pub(crate) warming_lanes: u32,
     /// Above this, a chain takes so long to lay that the curve has only every other doubling and is not refined.
     pub(crate) costly_bytes: u64,
+    /// What laying and warming a chain take, where the host does not wait for them.
+    pub(crate) untimed_seconds_a_byte: f64,
     /// Significant bits of the sizes that refine the curve: 4 gives an eighth of an octave.
     pub(crate) size_bits: u32,
     /// In each round. A CPU shows a whole cache only when no other program shares it and the pages fall well.
@@ -125,6 +129,7 @@ impl Settings {
             array_bytes: effort.pick(32 * MIB, 64 * MIB, 256 * MIB),
             // A core runs one workgroup at a time.
             long_reread_bytes: u64::MAX,
+            rereads_in_tuned_shape: true,
             least_set_over_inner_cache: 1,
             pattern_bytes: effort.pick(32 * MIB, 128 * MIB, 128 * MIB),
             chase: ChaseSettings {
@@ -134,14 +139,13 @@ impl Settings {
                 warm_up: WarmUp::Recent { bytes: 4 * MIB },
                 warming_lanes: 8,
                 costly_bytes: 16 * MIB,
+                untimed_seconds_a_byte: 0.0,
                 size_bits: 3,
                 fewest_samples: effort.pick(2, 4, 4),
             },
             has_sectors: false,
             // Past a CPU's L2, other tenants decide how much of a cache there is.
             levels_tested_for_privacy: 2,
-            // A CPU's small steps need more samples than a quick run takes.
-            measures_lines: !is_quick,
             live_values: effort.pick(
                 &[8, 24, 64],
                 &[8, 16, 24, 32, 64, 128],
@@ -167,8 +171,9 @@ impl Settings {
         const FEWEST_THREADS: u64 = 1 << 13;
         let filling_threads = ((speed.steps_a_second * FILLING_SECONDS) as u64).next_power_of_two();
 
-        // Caches grow with bandwidth, so what a GPU writes in this time is still many times its largest.
-        let timely_bytes = speed.bytes_a_second * effort.pick(0.01, 0.04, 0.08);
+        // Caches grow with bandwidth, so what a GPU writes in this time is still many times its largest. Any real
+        // one gets the full sizes even at half of its speed, so that a slower run can be compared.
+        let timely_bytes = speed.bytes_a_second * effort.pick(0.02, 0.04, 0.08);
         let timely_bytes = 1 << (timely_bytes as u64).max(32 * MIB).ilog2();
         let (array_bytes, chase_bytes) = match tuning.has_bus() {
             true => (effort.pick(512 * MIB, GIB, GIB), effort.pick(512 * MIB, GIB, 2 * GIB)),
@@ -183,6 +188,7 @@ impl Settings {
             array_bytes: array_bytes.min(timely_bytes),
             // The largest first cache: NVIDIA's, and RDNA3's for each shader array.
             long_reread_bytes: 256 * KIB,
+            rereads_in_tuned_shape: false,
             least_set_over_inner_cache: 8,
             pattern_bytes: array_bytes.min(timely_bytes),
             chase: ChaseSettings {
@@ -197,13 +203,14 @@ impl Settings {
                 },
                 warming_lanes: 1024,
                 costly_bytes: u64::MAX,
+                // A sample links the chain and goes round it three times, each at about half of the memory's rate.
+                untimed_seconds_a_byte: 8.0 / speed.bytes_a_second,
                 size_bits: 4,
                 // A quick run may have one round, and a lone sample is no evidence of a level.
                 fewest_samples: effort.pick(2, 1, 1),
             },
             has_sectors: true,
             levels_tested_for_privacy: usize::MAX,
-            measures_lines: true,
             live_values: effort.pick(
                 &[32, 112, 224, 384],
                 &[16, 48, 112, 160, 192, 224, 240, 288, 384, 512],
@@ -211,7 +218,7 @@ impl Settings {
             ),
             local_words: effort.pick(&[8, 256], &[4, 16, 64, 512], &[4, 8, 16, 32, 64, 128, 256, 512, 1024]),
             texel_bits: 24,
-            texture_chase_bytes: 2 * MIB,
+            texture_chase_bytes: effort.pick(MIB, 2 * MIB, 2 * MIB),
             sm_workgroup: 1024,
             most_sms: 1024,
             overlap_bytes: 32 * MIB,
@@ -230,13 +237,14 @@ impl Settings {
     }
 }
 
-/// At most half of what there is, since a driver that pages in silence would be measured in its place.
+/// At most half of what there is and most of what is free, since a driver that pages in silence would be measured in its place.
 fn memory_allowance(gpu: &Gpu) -> u64 {
     /// Where the backend does not tell: half of a small card.
     const ASSUMED_BYTES: u64 = GIB;
     /// Enough for a thorough run.
     const CPU_BYTES: u64 = GIB + 256 * MIB;
     let device_bytes = gpu.memory_bytes().map_or(ASSUMED_BYTES, |bytes| bytes / 2);
+    let device_bytes = gpu.free_memory_bytes().map_or(device_bytes, |free| device_bytes.min(free / 5 * 4));
     let host_bytes = host::system_memory().available_bytes / 2;
     match gpu.tuning() {
         Tuning::Software => host_bytes.min(CPU_BYTES),

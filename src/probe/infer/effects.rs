@@ -24,9 +24,12 @@ pub(crate) enum Ratio {
 pub(crate) fn ratio(figure: Estimate, other: Estimate) -> Ratio {
     /// A few samples can all fall in a slow spell, but none slows a kernel this much.
     const BEYOND_ANY_SPELL: f64 = 3.0;
+    const ROUNDS_PAST_ANY_SPELL: u32 = 3;
     let ratio = figure.value / other.value;
     let gap = (figure.low / other.high).max(other.low / figure.high);
-    let has_enough = figure.samples.min(other.samples) >= FEWEST_FOR_INTERVAL;
+    let is_well_sampled =
+        |estimate: Estimate| estimate.samples >= FEWEST_FOR_INTERVAL || estimate.rounds >= Some(ROUNDS_PAST_ANY_SPELL);
+    let has_enough = is_well_sampled(figure) && is_well_sampled(other);
     match ratio.max(1.0 / ratio) {
         ..LEAST_RATIO if has_enough => Ratio::Equal,
         _ if gap > BEYOND_ANY_SPELL || (has_enough && gap > 1.0) => Ratio::Times(ratio),

@@ -6,7 +6,6 @@ use super::chase::Crowd;
 use crate::gpu::Result;
 use crate::hardware::MIB;
 use crate::launch::Kernel;
-use crate::probe::Curve;
 use crate::probe::harness::check::Expected;
 use crate::probe::harness::context::{Context, unsupported};
 use crate::probe::harness::cycle::{A_TURN, Chases, Cycle, MAX_TURNS};
@@ -15,6 +14,7 @@ use crate::probe::harness::lanes::Spec;
 use crate::probe::harness::settings::doubling;
 use crate::probe::infer::effects;
 use crate::probe::levels::Cache;
+use crate::probe::{Curve, Effort};
 
 /// Twice the longest line that a GPU has.
 const BLOCK_BYTES: u64 = 512;
@@ -33,10 +33,10 @@ pub(crate) fn structure(context: &mut Context<'_>) -> Result<()> {
         return unsupported("the latency curve shows no first cache to probe");
     };
     let kernel = context.kernel(wgsl!("latency.wgsl"), &[])?;
-    if context.settings.measures_lines {
-        lines(context, &kernel, first, penalty)?;
+    if context.effort() == Effort::Quick {
+        context.skip("cache.line", "a quick run has no time for its long chases");
     } else {
-        context.skip("cache.line", "a CPU's small steps need more samples than a quick run takes");
+        lines(context, &kernel, first, penalty)?;
     }
     stores(context, &kernel, penalty)?;
     for cache in levels.caches.iter().take(context.settings.levels_tested_for_privacy) {

@@ -160,6 +160,10 @@ impl<K> Benchmark for Chase<K> {
         MAX_TURNS
     }
 
+    fn untimed_seconds(&self, bytes: u64) -> f64 {
+        bytes as f64 * self.settings.untimed_seconds_a_byte
+    }
+
     fn fewest_samples(&self, bytes: u64) -> usize {
         if bytes < self.settings.costly_bytes / 2 { self.settings.fewest_samples } else { 1 }
     }

@@ -1,6 +1,7 @@
 //! What the driver's compiler made of a probe's kernels. A time can show that a kernel slowed, but only this shows why.
 
 use crate::gpu::{Gpu, KernelResources, Result, resources_of_each};
+use crate::probe::Effort;
 use crate::shader::Entry;
 
 /// A probe's parameter, and the driver's account of its kernel.
@@ -17,9 +18,10 @@ pub(crate) fn compile_each(
     Ok(xs.iter().copied().zip(resources).collect())
 }
 
-/// The same for `gpu`'s own driver. Empty where that does not tell.
-pub(crate) fn ask_driver(gpu: &Gpu, xs: &[u64], entry_of: impl Fn(u64) -> Result<Entry>) -> Compiled {
-    let compiled = gpu.tells_kernel_resources().then(|| compile_each(Some(&gpu.info().name), xs, entry_of));
+/// The same for the adapter's own driver. Empty where that does not tell, and in a quick run: it opens another device.
+pub(crate) fn ask_driver(gpu: &Gpu, effort: Effort, xs: &[u64], entry_of: impl Fn(u64) -> Result<Entry>) -> Compiled {
+    let is_asked = effort != Effort::Quick && gpu.tells_kernel_resources();
+    let compiled = is_asked.then(|| compile_each(Some(&gpu.info().name), xs, entry_of));
     compiled.and_then(Result::ok).unwrap_or_default()
 }
 
@@ -52,7 +54,6 @@ pub(crate) fn in_memory(compiled: &Compiled) -> InMemory {
 mod tests {
     use super::*;
     use crate::gpu::Tuning;
-    use crate::probe::Effort;
     use crate::probe::harness::settings::{Settings, Speed};
     use crate::probe::probes::{local, register};
 

@@ -94,7 +94,7 @@ fn rates(context: &mut Context<'_>, indices: Indices, fraction: f64) -> Result<C
 }
 
 pub(crate) fn all(context: &mut Context<'_>) -> Result<()> {
-    let gpu = context.gpu;
+    let (gpu, effort) = (context.gpu, context.effort());
     let constant = rates(context, Indices::Constant, 0.3)?.points.first().map(|point| point.estimate);
     for (indices, fraction) in [(Indices::Uniform, 0.5), (Indices::ByLane, 1.0)] {
         let curve = rates(context, indices, fraction)?;
@@ -104,7 +104,8 @@ pub(crate) fn all(context: &mut Context<'_>) -> Result<()> {
         }
         context.compare(&format!("{id}.cost"), constant, largest.map(|point| point.estimate));
 
-        let ask = || compiled::in_memory(&compiled::ask_driver(gpu, &ASKED_WORDS, |words| entry(words, indices)));
+        let ask =
+            || compiled::in_memory(&compiled::ask_driver(gpu, effort, &ASKED_WORDS, |words| entry(words, indices)));
         let placement = *context.notes::<Placements>().0.entry(indices).or_insert_with(ask);
         let first_in_memory = if let InMemory::From(words) = placement { Some(words) } else { None };
         if placement != InMemory::Unknown {

@@ -164,9 +164,9 @@ impl Benchmark for Side<'_> {
                 let apart_words = (SPARSENESS * GROUP_BYTES / 4) as u32;
                 sum(words.div_ceil(apart_words), |index| noise(SEED, index * apart_words))
             }
-            _ => {
-                queue.remembered(format!("the sum of {words} managed words"), || sum(words, |index| noise(SEED, index)))
-            }
+            _ => queue.remembered(format!("the sum of {words} managed words"), words, || {
+                sum(words, |index| noise(SEED, index))
+            }),
         };
         queue.expect(self.ends.slice(..)?, &Expected::Sum(total))
     }

@@ -94,7 +94,7 @@ const PROBES: &[Probe] = &[
     Probe::new(Group::Transfer, "transfer.wgpu", 0.5, Alternate, transfer::plain),
     Probe::new(Group::Transfer, "transfer.small", 0.5, Alternate, transfer::small),
     Probe::new(Group::Transfer, "transfer.overlap", 0.2, Alternate, overlap::measure).unless_quick(),
-    Probe::new(Group::Transfer, "transfer.peer", 0.1, First, transfer::between_gpus),
+    Probe::new(Group::Transfer, "transfer.peer", 0.1, First, transfer::between_gpus).unless_quick(),
     Probe::new(Group::Managed, "managed", 0.4, Every, managed::common),
     Probe::new(Group::Managed, "managed.advice", 0.5, Alternate, managed::others).unless_quick(),
 ];

@@ -31,7 +31,8 @@ pub(crate) fn budget(spilling: InMemory, rates: &[(f64, f64)]) -> Option<f64> {
 }
 
 pub(crate) fn all(context: &mut Context<'_>) -> Result<()> {
-    let (gpu, counts) = (context.gpu, context.settings.live_values);
+    let (gpu, settings) = (context.gpu, context.settings);
+    let counts = settings.live_values;
     let kernel = context.kernel(wgsl!("register.wgsl"), &[])?;
     let threads = (context.settings.filling_threads / 4).max(2048);
     let spec = Spec {
@@ -46,7 +47,7 @@ pub(crate) fn all(context: &mut Context<'_>) -> Result<()> {
     let fastest = curve.points.iter().max_by(|a, b| a.estimate.value.total_cmp(&b.estimate.value));
     context.adopt("register.rate", &curve, fastest);
 
-    let ask = || compiled::in_memory(&compiled::ask_driver(gpu, counts, entry));
+    let ask = || compiled::in_memory(&compiled::ask_driver(gpu, settings.effort, counts, entry));
     let spilling = *context.notes::<Spilling>().0.get_or_insert_with(ask);
     if let InMemory::From(first) = spilling {
         context.conclude("register.spills_from", Some(first as f64), "values");

@@ -1,6 +1,6 @@
 //! Read bandwidth against working set, and from it that of each cache.
 
-use super::shape::Shape;
+use super::shape::{Shape, Vector};
 use super::stream::{self, INPUT_SEED};
 use super::streamer::{Job, Operation, Streamer};
 use crate::gpu::Result;
@@ -13,7 +13,7 @@ use crate::probe::harness::queue::Queue;
 use crate::probe::harness::settings::{Settings, doubling};
 
 const ID: &str = "cache.bandwidth";
-const SMALLEST_BYTES: u64 = 8 * KIB;
+const SMALLEST_BYTES: u64 = 4 * KIB;
 /// Vectors an invocation. A long run times a first cache and not the starting of workgroups. A short one keeps the
 /// workgroups in flight within few laps of a larger set.
 const LONG_RUN: u32 = 256;
@@ -30,10 +30,13 @@ fn job(settings: &Settings, tuned: Shape, set_bytes: u64, largest_bytes: u64) ->
     if set_bytes == largest_bytes {
         return Job { operation: Operation::Read, shape: tuned, set_bytes, moved_bytes: set_bytes };
     }
+    let coalesced =
+        Shape { vector: Vector::ALL[1], workgroup: settings.sm_workgroup.min(256), run: SHORT_RUN, coalesced: true };
+    let usual = if settings.rereads_in_tuned_shape { tuned } else { coalesced };
     let shape = match set_bytes {
-        _ if set_bytes >= grid_bytes(tuned) => tuned,
-        _ if set_bytes <= settings.long_reread_bytes => Shape { run: LONG_RUN, ..tuned },
-        _ => Shape { run: SHORT_RUN, ..tuned },
+        _ if set_bytes >= grid_bytes(usual) => usual,
+        _ if set_bytes <= settings.long_reread_bytes => Shape { run: LONG_RUN, ..usual },
+        _ => Shape { run: SHORT_RUN, ..usual },
     };
     // With large workgroups, a CPU's grid would be too few of them to share out.
     let moved_bytes = set_bytes.max(grid_bytes(shape)).max(16 * shape.tile_bytes());
@@ -77,6 +80,12 @@ impl Benchmark for Rereader<'_> {
     }
 }
 
+/// The largest set that lies well inside a cache, if that is far enough beyond the one before.
+fn set_for(settings: &Settings, cache_bytes: u64, fitting_bytes: u64, inner_bytes: u64) -> Option<u64> {
+    let set_bytes = 1 << fitting_bytes.min(cache_bytes * 5 / 6).checked_ilog2()?;
+    (set_bytes >= inner_bytes * settings.least_set_over_inner_cache).then_some(set_bytes)
+}
+
 pub(crate) fn by_working_set(context: &mut Context<'_>) -> Result<()> {
     let settings = context.settings;
     let largest_bytes = settings.affordable(settings.array_bytes, 1)?;
@@ -93,14 +102,10 @@ pub(crate) fn by_working_set(context: &mut Context<'_>) -> Result<()> {
     let mut inner_bytes = 0;
     for cache in levels.steps() {
         let id = cache.id("bandwidth");
-        // Well inside this cache, and as far as that allows beyond the one before.
-        let inside = curve.points.iter().rfind(|point| point.x <= cache.bytes_low.min(cache.bytes * 2 / 3));
-        match inside {
+        match set_for(settings, cache.bytes, cache.bytes_low, inner_bytes) {
             _ if !levels.caches.contains(&cache) => {}
-            Some(point) if point.x <= inner_bytes * settings.least_set_over_inner_cache => {
-                context.skip(&id, "the cache before it would serve too many of its reads");
-            }
-            point => context.adopt(&id, &curve, point),
+            Some(set_bytes) => context.adopt(&id, &curve, curve.at(set_bytes)),
+            None => context.skip(&id, "the cache before it would serve too many of its reads"),
         }
         inner_bytes = cache.bytes;
     }
@@ -116,15 +121,17 @@ mod tests {
     use crate::hardware::{GIB, MIB};
     use crate::probe::Effort;
     use crate::probe::harness::settings::Speed;
-    use crate::probe::probes::shape::Vector;
 
     const TUNED: Shape = Shape { vector: Vector::ALL[1], workgroup: 256, run: 64, coalesced: true };
     /// What a workgroup loads at once.
     const ROW_BYTES: u64 = 256 * 16;
 
+    fn card() -> Settings {
+        Settings::for_gpu(Tuning::Discrete, Effort::Default, Speed { steps_a_second: 1e13, bytes_a_second: 1e12 })
+    }
+
     fn on_a_card(set_bytes: u64) -> Job {
-        let speed = Speed { steps_a_second: 1e13, bytes_a_second: 1e12 };
-        job(&Settings::for_gpu(Tuning::Discrete, Effort::Default, speed), TUNED, set_bytes, GIB)
+        job(&card(), TUNED, set_bytes, GIB)
     }
 
     fn row(job: Job, group: u32, step: u32) -> u32 {
@@ -170,6 +177,23 @@ mod tests {
             }
             assert!(hits * 50 < groups * job.shape.run, "{hits} hits on {sms} SMs");
         }
+    }
+
+    #[test]
+    fn a_gpus_caches_are_read_coalesced_whichever_shape_won_in_memory() {
+        let contiguous = Shape { vector: Vector::ALL[3], workgroup: 64, run: 16, coalesced: false };
+        for set_bytes in doubling(SMALLEST_BYTES, GIB / 2) {
+            assert_eq!(job(&card(), contiguous, set_bytes, GIB).shape, on_a_card(set_bytes).shape);
+        }
+    }
+
+    #[test]
+    fn a_cache_whose_size_reads_a_little_low_still_gets_a_set() {
+        let set = |bytes: u64, inner_bytes| set_for(&card(), bytes / 100 * 97, bytes / 8 * 7, inner_bytes);
+        // An M2's L1; an RX 7900 XTX's L2; its Infinity Cache and an RX 7900 XT's.
+        let found = [set(8 * KIB, 0), set(6 * MIB, 256 * KIB), set(96 * MIB, 6 * MIB), set(80 * MIB, 6 * MIB)];
+        assert_eq!(found, [SMALLEST_BYTES, 4 * MIB, 64 * MIB, 64 * MIB].map(Some));
+        assert_eq!(set(256 * KIB, 32 * KIB), None);
     }
 
     #[test]

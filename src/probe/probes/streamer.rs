@@ -168,7 +168,7 @@ impl<'a, K> Streamer<'a, K> {
         let scalar_words = vector.scalar_words();
         let low_half = |scalar: u32| noise(INPUT_SEED, first_word + scalar * scalar_words);
         let key = format!("the sum of one word in {scalar_words}, of {set_words} from {first_word}");
-        let lap = queue.remembered(key, || sum(set_words / scalar_words, low_half));
+        let lap = queue.remembered(key, set_words / scalar_words, || sum(set_words / scalar_words, low_half));
         let total = lap.wrapping_mul((job.moved_bytes / job.set_bytes) as u32);
         let sums = self.sums[segment].slice(..job.sum_words())?;
         queue
@@ -215,13 +215,13 @@ fn output_checksum(queue: &mut Queue, job: Job, first_word: u32) -> Expected {
                 scalar_at(vector, start & within, |word| key[word as usize]).wrapping_mul((x ^ (x >> 15)).into())
             };
             let find = || checksum(words, |index| word_of_scalars(vector, index, written));
-            Expected::Checksum(queue.remembered(format!("{name} in {}", vector.wgsl), find))
+            Expected::Checksum(queue.remembered(format!("{name} in {}", vector.wgsl), words, find))
         }
         Operation::Triad => {
             let input = |seed: u32, start: u32| scalar_at(vector, start, |word| noise(seed, first_word + word));
             let triad = |start: u32| input(INPUT_SEED, start).wrapping_add(input(ADDEND_SEED, start).wrapping_mul(3));
             let find = || checksum(words, |index| word_of_scalars(vector, index, triad));
-            Expected::Checksum(queue.remembered(format!("{name} in {}", vector.scalar), find))
+            Expected::Checksum(queue.remembered(format!("{name} in {}", vector.scalar), words, find))
         }
         Operation::Copy | Operation::Read => queue.checksum_of_noise(INPUT_SEED, first_word, words),
     }

@@ -6,7 +6,7 @@ use crate::hardware::{Bytes, KIB, MIB};
 use crate::memory::{DeviceBuffer, Route, copy, locate};
 use crate::probe::Quantity;
 use crate::probe::harness::benchmark::Benchmark;
-use crate::probe::harness::context::Context;
+use crate::probe::harness::context::{Context, unsupported};
 use crate::probe::harness::data::{self, is_noise, segment_limit_bytes};
 use crate::probe::harness::queue::Queue;
 
@@ -70,12 +70,14 @@ fn headline(context: &mut Context<'_>, link: &mut Link<'_>, fraction: f64) -> Re
 
 /// Smaller copies by each route, down to single elements.
 pub(crate) fn small(context: &mut Context<'_>) -> Result<()> {
-    const SIZES: [u64; 5] = [4 * KIB, 64 * KIB, MIB, 4 * MIB, 16 * MIB];
+    const SIZES: &[u64] = &[4 * KIB, 64 * KIB, MIB, 4 * MIB, 16 * MIB];
+    const QUICK_SIZES: &[u64] = &[64 * KIB, MIB];
     small_writes(context)?;
     // Plain wgpu is last, as it takes the buffer out of gpumem's hands.
     let hosts = [HostKind::Pageable, HostKind::Pinned, HostKind::Wgpu];
     each_way(context, context.effort().pick(4 * MIB, 16 * MIB, 16 * MIB), &hosts, |context, link, fraction| {
-        let sizes = SIZES.into_iter().take(context.effort().pick(3, 5, 5)).filter(|size| *size <= link.bytes());
+        let sizes =
+            context.effort().pick(QUICK_SIZES, SIZES, SIZES).iter().copied().filter(|size| *size <= link.bytes());
         let sizes: Vec<u64> = sizes.collect();
         context.sweep(&link.id(), link, sizes, fraction).map(drop)
     })
@@ -182,7 +184,10 @@ pub(crate) fn between_gpus(context: &mut Context<'_>) -> Result<()> {
         context.skip("transfer.peer", "there is no second GPU");
         return Ok(());
     };
-    to_peer(context, &Gpu::open_with(&Options { adapter: Some(index.to_string()), ..Options::default() })?)
+    match Gpu::open_with(&Options { adapter: Some(index.to_string()), ..Options::default() }) {
+        Ok(peer) => to_peer(context, &peer),
+        Err(error) => unsupported(&format!("{} does not open: {error}", all[index].name)),
+    }
 }
 
 pub(crate) fn to_peer(context: &mut Context<'_>, peer: &Gpu) -> Result<()> {

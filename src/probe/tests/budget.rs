@@ -5,6 +5,7 @@
 use super::{DISCRETE, LeastRun, QUICK_DISCRETE};
 use crate::gpu::Tuning;
 use crate::probe::Effort;
+use crate::probe::harness::gauge::FILLER_SECONDS;
 use crate::probe::harness::settings::{self, Settings, Speed};
 
 // A modest card, and each cost at the slow end of what is usual.
@@ -12,8 +13,15 @@ use crate::probe::harness::settings::{self, Settings, Speed};
 const BUS_BYTES_A_SECOND: f64 = 10e9;
 /// A GTX 1660 is rated at 192 GB/s.
 const MEMORY_BYTES_A_SECOND: f64 = 150e9;
-const ROUND_TRIP_SECONDS: f64 = 100e-6;
+/// Each also waits behind one or two of the heartbeat's kernels.
+const ROUND_TRIP_SECONDS: f64 = 100e-6 + 1.5 * FILLER_SECONDS;
 const SUBMISSION_SECONDS: f64 = 20e-6;
+/// An L2 hit. A run that starts with a lap is on average as long again.
+const LAP_LOAD_SECONDS: f64 = 2.0 * 150e-9;
+/// Four cores that each take 2 ns.
+const SUMMED_WORD_SECONDS: f64 = 0.5e-9;
+/// Three to ask the driver about registers, and one for a second GPU. A quick run opens none.
+const MORE_DEVICES_SECONDS: f64 = 4.0 * 0.5;
 /// With nothing in the driver's cache.
 const PIPELINE_SECONDS: f64 = 15e-3;
 /// Calibration aims a run at the shortest that the timer resolves, and may overshoot. Short runs take a third.
@@ -43,7 +51,7 @@ pub(super) fn with_a_quarter_of_the_cards_arrays(settings: &mut Settings) {
 }
 
 fn estimated_seconds(run: &LeastRun) -> f64 {
-    let (cost, effort) = (run.map.cost.unwrap(), run.map.effort);
+    let (cost, effort) = (run.cost, run.map.effort);
     let card = on_the_card(effort);
     let array_growth = card.array_bytes as f64 / run.settings.array_bytes as f64;
     let parts = [
@@ -53,6 +61,9 @@ fn estimated_seconds(run: &LeastRun) -> f64 {
         ("timed runs", cost.timed_runs as f64 * RUN_OVER_SHORTEST * card.shortest_run_seconds),
         ("the bus", cost.bus_bytes as f64 / BUS_BYTES_A_SECOND),
         ("arrays", cost.array_bytes as f64 * array_growth / MEMORY_BYTES_A_SECOND),
+        ("lone laps", cost.lap_loads as f64 * LAP_LOAD_SECONDS),
+        ("the host's sums", cost.summed_words as f64 * array_growth * SUMMED_WORD_SECONDS),
+        ("more devices", effort.pick(0.0, MORE_DEVICES_SECONDS, MORE_DEVICES_SECONDS)),
         ("compiling", cost.pipelines as f64 * PIPELINE_SECONDS),
     ];
     let seconds = parts.iter().map(|(_, seconds)| seconds).sum();

@@ -14,7 +14,7 @@ use super::harness::settings::Settings;
 use super::levels::{Beyond, Cache, Levels};
 use super::probes::{self, cache, transfer};
 use super::schedule::Schedule;
-use super::{Conclusion, Effort, Map, Plan, run_on_schedule};
+use super::{Conclusion, Cost, Effort, Map, Plan, cost, run_on_schedule};
 use crate::gpu::{Gpu, Options, Tuning};
 use crate::hardware::{KIB, MIB};
 use crate::launch::Kernel;
@@ -24,6 +24,8 @@ use crate::shader::Entry;
 struct LeastRun {
     map: Map,
     settings: Settings,
+    /// With that of `on_demand`.
+    cost: Cost,
     /// Each kernel that it compiled, with its file's name.
     entries: Vec<(String, Arc<Entry>)>,
     /// From the probes that need two GPUs, or caches that noise may hide.
@@ -52,11 +54,12 @@ fn least_run(tuning: Tuning, effort: Effort, resize: fn(&mut Settings)) -> Least
     let outcome = run_on_schedule(&open(tuning), &plan, schedule, &mut (), resize, |context| {
         let on_demand = run_on_demand(context);
         let entries = context.queue().kernels().all().iter().flat_map(named_entries).collect();
-        inspected = Some((context.settings.clone(), entries, on_demand));
+        let cost = cost(context.gpu, Default::default(), context.queue());
+        inspected = Some((context.settings.clone(), cost, entries, on_demand));
     });
     assert!(outcome.error.is_none(), "{tuning:?}: {:?}", outcome.error);
-    let (settings, entries, on_demand) = inspected.unwrap();
-    LeastRun { map: outcome.map, settings, entries, on_demand }
+    let (settings, cost, entries, on_demand) = inspected.unwrap();
+    LeastRun { map: outcome.map, settings, cost, entries, on_demand }
 }
 
 fn named_entries(kernel: &Kernel) -> Vec<(String, Arc<Entry>)> {
@@ -74,7 +77,7 @@ fn run_on_demand(context: &mut Context<'_>) -> Findings {
         confidence: 1.0,
     };
     context.map.levels = Levels {
-        caches: vec![cache("L1", 32 * KIB, 20.0), cache("L2", MIB, 100.0)],
+        caches: vec![cache("L1", 256 * KIB, 20.0), cache("L2", 4 * MIB, 100.0)],
         uncertain: Vec::new(),
         beyond: Some(Beyond { is_memory: true, latency: Some(300.0), reason: None }),
     };
@@ -83,7 +86,9 @@ fn run_on_demand(context: &mut Context<'_>) -> Findings {
     context.sampler.round += 1;
     context.sampler.gauge.wake(&mut context.sampler.queue).unwrap();
     cache::structure(context).unwrap();
-    transfer::to_peer(context, &open(context.settings.tuning)).unwrap();
+    if context.effort() != Effort::Quick {
+        transfer::to_peer(context, &open(context.settings.tuning)).unwrap();
+    }
     std::mem::take(&mut context.found)
 }
 
@@ -98,10 +103,12 @@ fn assert_every_probe_ran(run: &LeastRun) {
         let ids = map.measurements.iter().map(|figure| &figure.id).chain(map.curves.iter().map(|curve| &curve.id));
         assert!(ids.into_iter().any(|id| id.starts_with(&group)), "nothing of {group}");
     }
-    for id in ["cache.pairs", "cache.stride", "cache.after_store", "cache.l1.crowd", "cache.l2.crowd"] {
-        assert!(run.on_demand.curves.iter().any(|curve| curve.id == id), "{id}");
+    let has_curve = |id: &str| run.on_demand.curves.iter().any(|curve| curve.id == id);
+    assert!(["cache.after_store", "cache.l1.crowd", "cache.l2.crowd"].into_iter().all(has_curve));
+    if map.effort != Effort::Quick {
+        assert!(has_curve("cache.pairs") && has_curve("cache.stride"));
+        assert!(run.on_demand.measurements.iter().any(|figure| figure.id == "transfer.peer"));
     }
-    assert!(run.on_demand.measurements.iter().any(|figure| figure.id == "transfer.peer"));
     assert_eq!(map.tuning, Some(run.settings.tuning));
 }
 
