@@ -34,7 +34,8 @@ pub(super) fn assumed(tuning: Tuning, exposure: Exposure, estimate: &Estimate) -
     /// Half of an interval, in standard deviations of the figure.
     const INTERVAL_DEVIATIONS: f64 = 3.0;
     let between_runs = match (tuning.runs_on_cpu(), exposure, estimate.clock) {
-        _ if estimate.samples < 2 => f64::INFINITY,
+        // A lone sample with a yardstick is what was left once slower ones were set aside.
+        _ if estimate.samples < 2 && estimate.yardstick_seconds.is_none() => f64::INFINITY,
         (true, Exposure::Cores, _) => 0.075,
         (true, Exposure::OneSpell, _) => 0.125,
         (true, Exposure::Placement, _) => 0.19,
