@@ -36,7 +36,7 @@ fn cycle(gpu: &Gpu, saxpy: &Kernel, round: usize) -> gpumem::Result<()> {
 }
 
 fn resident_bytes() -> u64 {
-    let (mut system, own) = (sysinfo::System::new(), sysinfo::get_current_pid().unwrap());
+    let (mut system, own) = (sysinfo::System::new().unwrap(), sysinfo::get_current_pid().unwrap());
     system.refresh_processes(sysinfo::ProcessesToUpdate::Some(&[own]), false);
     system.process(own).unwrap().memory()
 }

@@ -102,11 +102,13 @@ pub(crate) struct SystemMemory {
 }
 
 pub(crate) fn system_memory() -> SystemMemory {
-    let mut system = sysinfo::System::new();
+    const UNKNOWN: SystemMemory = SystemMemory { total_bytes: u64::MAX, available_bytes: u64::MAX };
+    let Ok(mut system) = sysinfo::System::new() else { return UNKNOWN };
     system.refresh_memory();
-    let (mut total_bytes, mut available_bytes) = (system.total_memory(), system.available_memory());
+    let mut total_bytes = system.total_memory();
+    let mut available_bytes = system.available_memory();
     if total_bytes == 0 {
-        return SystemMemory { total_bytes: u64::MAX, available_bytes: u64::MAX };
+        return UNKNOWN;
     }
     if let Some(container) = system.cgroup_limits().filter(|container| container.total_memory < total_bytes) {
         total_bytes = container.total_memory;

@@ -81,7 +81,7 @@ fn rows(text: &str) -> Result<Vec<Row>, CurveError> {
         2 * lines().filter(|line| line.trim().as_bytes().contains(delimiter)).count() > lines().count()
     };
     // Commas come late, as they may be decimal ones.
-    let delimiter = [b';', b'\t', b'|', b',', b' '].into_iter().find(common).unwrap_or(b',');
+    let delimiter = b";\t|, ".iter().copied().find(common).unwrap_or(b',');
     let mut reader = csv::ReaderBuilder::new();
     reader.delimiter(delimiter).has_headers(false).flexible(true).trim(csv::Trim::All).comment(Some(b'#'));
     let mut rows = Vec::new();

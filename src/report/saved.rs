@@ -71,7 +71,7 @@ pub enum ReadError {
 
 impl From<Report> for Saved {
     fn from(report: Report) -> Self {
-        let system = sysinfo::System::long_os_version().unwrap_or_else(|| std::env::consts::OS.into());
+        let system = sysinfo::System::long_os_version().unwrap_or_else(|_| std::env::consts::OS.into());
         let os = format!("{system}, {}", std::env::consts::ARCH);
         Self {
             format: FORMAT,

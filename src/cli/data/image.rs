@@ -34,7 +34,7 @@ pub fn write(
     encoder.set_compression(png::Compression::Fast);
     if channel.bytes == 2 {
         encoder.set_depth(BitDepth::Sixteen);
-        pixels.chunks_exact_mut(2).for_each(<[u8]>::reverse);
+        pixels.as_chunks_mut::<2>().0.iter_mut().for_each(|channel| channel.reverse());
     }
     encoder.set_color(match pixels.len() / (width * height * channel.bytes) {
         1 => ColorType::Grayscale,

@@ -1,6 +1,6 @@
 //! Curves as SVG, with their intervals, and values on hover.
 
-use maud::{Markup, html};
+use maud::{Html, html};
 
 use crate::hardware::{Bytes, significant};
 use crate::report::document::{Chart, Line};
@@ -69,7 +69,7 @@ fn short(value: f64) -> String {
     format!("{}{suffix}", if text.contains('.') { text.trim_end_matches('0').trim_end_matches('.') } else { &text })
 }
 
-pub(super) fn draw(chart: &Chart) -> Markup {
+pub(super) fn draw(chart: &Chart) -> Html {
     let drawn = |line: &Line| {
         let mut points: Vec<[f64; 4]> =
             line.points.iter().copied().filter(|point| point.iter().all(|value| (0.0..1e30).contains(value))).collect();

@@ -3,7 +3,7 @@
 mod chart;
 mod pictures;
 
-use maud::{DOCTYPE, Markup, PreEscaped, html};
+use maud::{DOCTYPE, Html, html};
 
 use super::document::{Chart, Line, ListedLine, Part, Table, word};
 use super::printable;
@@ -21,7 +21,7 @@ pub(super) fn render(parts: &[Part], footer: &str) -> String {
                 meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; img-src data:";
                 link rel="icon" href="data:,";
                 title { "gpumem" @if let Some(title) = title { ": " (title) } }
-                style { (PreEscaped(include_str!("style.css"))) }
+                style { (Html::from_already_escaped_const(include_str!("style.css"))) }
             }
             body {
                 @for run in parts.chunk_by(|a, b| is_chart(a) && is_chart(b)) {
@@ -34,7 +34,7 @@ pub(super) fn render(parts: &[Part], footer: &str) -> String {
     printable(&page.into_string().replace('\t', "    "))
 }
 
-fn show(part: &Part) -> Markup {
+fn show(part: &Part) -> Html {
     match part {
         Part::Title(title) => html! { h1 { (title) } },
         Part::Heading(title) => html! { h2 { (title) } },
@@ -59,7 +59,7 @@ fn show(part: &Part) -> Markup {
     }
 }
 
-fn tabulate(Table { header, left, rows }: &Table) -> Markup {
+fn tabulate(Table { header, left, rows }: &Table) -> Html {
     html! {
         @if !rows.is_empty() {
             .scroll { table {
@@ -70,7 +70,7 @@ fn tabulate(Table { header, left, rows }: &Table) -> Markup {
     }
 }
 
-fn listing(lines: &[ListedLine]) -> Markup {
+fn listing(lines: &[ListedLine]) -> Html {
     html! {
         @for file in lines.chunk_by(|a, b| a.line.file == b.line.file) {
             .scroll { table.listing {
@@ -89,11 +89,11 @@ fn listing(lines: &[ListedLine]) -> Markup {
 }
 
 /// Messages put names between backticks.
-fn with_code(text: &str) -> Markup {
+fn with_code(text: &str) -> Html {
     html! { @for (index, piece) in text.split('`').enumerate() { @if index % 2 == 1 { code { (piece) } } @else { (piece) } } }
 }
 
-fn diagnostic(finding: &Finding, excerpts: &str) -> Markup {
+fn diagnostic(finding: &Finding, excerpts: &str) -> Html {
     let level = if finding.severity == Severity::Note { "note-level".into() } else { word(finding.severity) };
     html! {
         section class={ "finding " (level) } {

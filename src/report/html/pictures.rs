@@ -1,6 +1,6 @@
 //! The diagram of a GPU, the lanes of a request, and a timeline.
 
-use maud::{Markup, html};
+use maud::{Html, html};
 
 use crate::gpu::{Activity, ActivityKind, Timeline};
 use crate::hardware::{Bytes, Seconds, Tier};
@@ -29,7 +29,7 @@ fn in_unit(rungs: &[Rung], unit: usize) -> Vec<&Rung> {
     inside
 }
 
-pub(super) fn diagram(rungs: &[Rung]) -> Markup {
+pub(super) fn diagram(rungs: &[Rung]) -> Html {
     let units = UNITS.iter().enumerate().filter(|(index, _)| rungs.iter().any(|rung| unit_of(rung) == *index));
     html! {
         .diagram {
@@ -54,7 +54,7 @@ pub(super) fn diagram(rungs: &[Rung]) -> Markup {
 }
 
 /// Lanes above, the sectors, banks or addresses that they touch below, and a ray from each to its own.
-pub(super) fn request(request: &RequestShape, rule: Rule) -> Markup {
+pub(super) fn request(request: &RequestShape, rule: Rule) -> Html {
     const WIDTH: f64 = 680.0;
     let unit = |offset: u32| offset / request.unit_bytes.max(1);
     let mut units: Vec<u32> = request.lanes.iter().map(|(_, offset)| unit(*offset)).collect();
@@ -105,7 +105,7 @@ pub(super) fn request(request: &RequestShape, rule: Rule) -> Markup {
 }
 
 /// Activities end to end, since the gaps between them are the host's and may be far longer.
-pub(super) fn timeline(timeline: &Timeline) -> Markup {
+pub(super) fn timeline(timeline: &Timeline) -> Html {
     const TRACKS: [&str; 3] = ["Kernels", "Copies", "Page migrations"];
     const LABELS: f64 = 100.0;
     const SPAN: f64 = 800.0;
