@@ -32,11 +32,11 @@ pub struct Arguments {
 }
 
 /// Drawn on stderr, and only on a terminal.
-struct Progress(ProgressBar);
+struct ProgressDisplay(ProgressBar);
 
 const STEPS: u64 = 1000;
 
-impl Observer for Progress {
+impl Observer for ProgressDisplay {
     fn probe(&mut self, id: &str, done: f64) {
         self.0.set_message(id.to_owned());
         self.0.set_position((done * STEPS as f64) as u64);
@@ -98,7 +98,7 @@ fn measure(options: &Options, plan: &Plan) -> Result<Outcome> {
     let bar =
         ProgressBar::new(STEPS).with_style(ProgressStyle::with_template("{spinner} {bar:40} {elapsed:>3} {msg}")?);
     bar.enable_steady_tick(Duration::from_millis(250));
-    let mut progress = Progress(bar);
+    let mut progress = ProgressDisplay(bar);
     let outcome = probe::run(&gpu, plan, &mut progress);
     progress.0.finish_and_clear();
     Ok(outcome)

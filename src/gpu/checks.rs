@@ -13,7 +13,7 @@ const COLLECT_ABOVE: usize = 64;
 const EVIDENCE_BYTES: u64 = 12;
 
 /// Where a launch leaves up to three words of evidence, and what they mean.
-pub(crate) struct Judge {
+pub(crate) struct DeferredCheck {
     pub(crate) buffer: wgpu::Buffer,
     pub(crate) offset_bytes: u64,
     pub(crate) bytes: u64,
@@ -27,11 +27,11 @@ pub(super) struct Checks(Mutex<State>);
 
 #[derive(Default)]
 struct State {
-    unread: Vec<(Launched, wgpu::Buffer, Arc<Judge>)>,
+    unread: Vec<(Launched, wgpu::Buffer, Arc<DeferredCheck>)>,
     faults: Vec<(Launched, Error)>,
     spare: Vec<wgpu::Buffer>,
     /// For launches recorded into callers' encoders, which may run at any time.
-    standing: Vec<Weak<Judge>>,
+    standing: Vec<Weak<DeferredCheck>>,
 }
 
 #[derive(Clone, Copy)]
@@ -44,7 +44,7 @@ impl Gpu {
     /// Submits `encode`, then copies each judge's evidence for a later wait to read.
     pub(crate) fn submit_checked(
         &self,
-        judges: &[Arc<Judge>],
+        judges: &[Arc<DeferredCheck>],
         encode: impl FnOnce(&mut wgpu::CommandEncoder),
     ) -> Result<Ticket> {
         if judges.is_empty() {
@@ -81,7 +81,7 @@ impl Gpu {
     }
 
     /// Has every [`Gpu::synchronize`] consult `judge`, for as long as it lives.
-    pub(crate) fn add_standing_check(&self, judge: &Arc<Judge>) {
+    pub(crate) fn add_standing_check(&self, judge: &Arc<DeferredCheck>) {
         let standing = &mut self.0.checks.0.lock().standing;
         standing.retain(|other| other.upgrade().is_some_and(|other| !Arc::ptr_eq(&other, judge)));
         standing.push(Arc::downgrade(judge));

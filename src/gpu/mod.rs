@@ -24,7 +24,7 @@ use std::time::Duration;
 pub use adapter::{AdapterInfo, AdapterKind, adapters};
 pub(crate) use batch::MAX_BATCHED_BYTES;
 pub(crate) use builtin::Builtin;
-pub(crate) use checks::Judge;
+pub(crate) use checks::DeferredCheck;
 pub use clock::{Clock, Timing};
 pub(crate) use clock::{OrderToken, PassTimer};
 pub(crate) use compiler::resources_of_each;

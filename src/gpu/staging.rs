@@ -13,7 +13,7 @@ pub(crate) const DEPTH: usize = 4;
 const SMALLEST_SLOT_BYTES: u64 = 64 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Direction {
+enum SlotDirection {
     Up,
     Down,
 }
@@ -26,7 +26,7 @@ pub(super) struct Pool(Mutex<Vec<Slot>>);
 struct Slot {
     buffer: wgpu::Buffer,
     pages: Option<Arc<Pages>>,
-    direction: Direction,
+    direction: SlotDirection,
     busy_until: Ticket,
 }
 
@@ -45,7 +45,7 @@ impl Gpu {
         bytes: u64,
         fill: impl FnOnce(WriteOnly<'_, [u8]>),
     ) -> Result<Ticket> {
-        let mut slot = self.take_slot(Direction::Up, bytes)?;
+        let mut slot = self.take_slot(SlotDirection::Up, bytes)?;
         self.wait_quietly(slot.busy_until)?;
         match &slot.pages {
             // SAFETY: the slot has left the pool, so it is ours alone, and the GPU has finished with it.
@@ -65,7 +65,7 @@ impl Gpu {
 
     /// Queues a read of a word-aligned range of `source`.
     pub(crate) fn stage_down(&self, source: &wgpu::Buffer, offset_bytes: u64, bytes: u64) -> Result<Arrival> {
-        let mut slot = self.take_slot(Direction::Down, bytes)?;
+        let mut slot = self.take_slot(SlotDirection::Down, bytes)?;
         slot.busy_until = self.submit(|encoder| {
             encoder.copy_buffer_to_buffer(source, offset_bytes, &slot.buffer, 0, bytes);
             if slot.pages.is_some() {
@@ -88,7 +88,7 @@ impl Gpu {
     }
 
     /// An idle slot, a new one, or, when [`DEPTH`] are in flight, the one that will be idle first.
-    fn take_slot(&self, direction: Direction, bytes: u64) -> Result<Slot> {
+    fn take_slot(&self, direction: SlotDirection, bytes: u64) -> Result<Slot> {
         let capacity = bytes.next_power_of_two().max(SMALLEST_SLOT_BYTES);
         {
             let mut pool = self.0.staging.0.lock();
@@ -100,8 +100,8 @@ impl Gpu {
             }
         }
         let (copy, map) = match direction {
-            Direction::Up => (BufferUsages::COPY_SRC, BufferUsages::MAP_WRITE),
-            Direction::Down => (BufferUsages::COPY_DST, BufferUsages::MAP_READ),
+            SlotDirection::Up => (BufferUsages::COPY_SRC, BufferUsages::MAP_WRITE),
+            SlotDirection::Down => (BufferUsages::COPY_DST, BufferUsages::MAP_READ),
         };
         let pages = self.imports_host_memory().then(|| Pages::new(capacity).map(Arc::new)).transpose()?;
         let (buffer, pages) = match pages.as_ref().and_then(|pages| self.import(pages, capacity, copy)) {
@@ -120,7 +120,7 @@ impl Gpu {
 }
 
 impl Slot {
-    fn is_class(&self, direction: Direction, capacity_bytes: u64) -> bool {
+    fn is_class(&self, direction: SlotDirection, capacity_bytes: u64) -> bool {
         self.direction == direction && self.buffer.size() == capacity_bytes
     }
 }

@@ -15,14 +15,14 @@ pub struct Argument<'a>(pub(super) Supplied, PhantomData<&'a ()>);
 
 #[derive(Clone)]
 pub(crate) struct Supplied {
-    pub(crate) thing: Thing,
+    pub(crate) resource: BoundResource,
     /// `None` leaves the element type unchecked.
     pub(super) element: Option<Element>,
     pub(super) mutable: bool,
 }
 
 #[derive(Clone)]
-pub(crate) enum Thing {
+pub(crate) enum BoundResource {
     Paged(Arc<dyn Pager>),
     Region(Region),
     Value(Vec<u8>),
@@ -31,21 +31,21 @@ pub(crate) enum Thing {
 }
 
 impl Argument<'_> {
-    pub(super) fn new(thing: Thing, element: Option<Element>, mutable: bool) -> Self {
-        Self(Supplied { thing, element, mutable }, PhantomData)
+    pub(super) fn new(resource: BoundResource, element: Option<Element>, mutable: bool) -> Self {
+        Self(Supplied { resource, element, mutable }, PhantomData)
     }
 
     pub(crate) fn paged<T>(pager: Arc<dyn Pager>, mutable: bool) -> Self {
-        Self::new(Thing::Paged(pager), Some(Element::of::<T>()), mutable)
+        Self::new(BoundResource::Paged(pager), Some(Element::of::<T>()), mutable)
     }
 
     pub(super) fn value<T: Pod>(value: T) -> Self {
-        Self::new(Thing::Value(bytemuck::bytes_of(&value).to_vec()), Some(Element::of::<T>()), false)
+        Self::new(BoundResource::Value(bytemuck::bytes_of(&value).to_vec()), Some(Element::of::<T>()), false)
     }
 
     /// A value given as bytes that are already in the variable's layout.
     pub fn bytes(bytes: &[u8]) -> Self {
-        Self::new(Thing::Value(bytes.to_vec()), None, false)
+        Self::new(BoundResource::Value(bytes.to_vec()), None, false)
     }
 
     /// Checks only the total size, and not the element type, for data that is already in the variable's layout.
@@ -56,26 +56,26 @@ impl Argument<'_> {
 }
 
 macro_rules! arguments {
-    ($([$($generic:tt)*] $type:ty, mutable: $mutable:expr, |$value:ident| $thing:expr;)*) => {$(
+    ($([$($generic:tt)*] $type:ty, mutable: $mutable:expr, |$value:ident| $resource:expr;)*) => {$(
         impl<'a, T: Pod, $($generic)*> From<$type> for Argument<'a> {
             fn from($value: $type) -> Self {
-                Self::new($thing, Some(Element::of::<T>()), $mutable)
+                Self::new($resource, Some(Element::of::<T>()), $mutable)
             }
         }
     )*};
 }
 
 arguments! {
-    [K] &'a Buffer<T, K>, mutable: false, |buffer| Thing::Region(buffer.region.clone());
-    [K] &'a mut Buffer<T, K>, mutable: true, |buffer| Thing::Region(buffer.region.clone());
-    [] Slice<'a, T>, mutable: false, |slice| Thing::Region(slice.region);
-    [] SliceMut<'a, T>, mutable: true, |slice| Thing::Region(slice.region);
-    [] &'a Texture<T>, mutable: false, |texture| Thing::Texture(texture.image.clone());
-    [] &'a mut Texture<T>, mutable: true, |texture| Thing::Texture(texture.image.clone());
+    [K] &'a Buffer<T, K>, mutable: false, |buffer| BoundResource::Region(buffer.region.clone());
+    [K] &'a mut Buffer<T, K>, mutable: true, |buffer| BoundResource::Region(buffer.region.clone());
+    [] Slice<'a, T>, mutable: false, |slice| BoundResource::Region(slice.region);
+    [] SliceMut<'a, T>, mutable: true, |slice| BoundResource::Region(slice.region);
+    [] &'a Texture<T>, mutable: false, |texture| BoundResource::Texture(texture.image.clone());
+    [] &'a mut Texture<T>, mutable: true, |texture| BoundResource::Texture(texture.image.clone());
 }
 
 impl From<&Sampler> for Argument<'_> {
     fn from(sampler: &Sampler) -> Self {
-        Self::new(Thing::Sampler(sampler.0.clone()), None, false)
+        Self::new(BoundResource::Sampler(sampler.0.clone()), None, false)
     }
 }

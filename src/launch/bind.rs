@@ -2,7 +2,7 @@
 
 use wgpu::BufferUsages;
 
-use super::argument::{Supplied, Thing};
+use super::argument::{BoundResource, Supplied};
 use super::cache::Handle;
 use super::kernel::Compiled;
 use super::pipeline::HeldValue;
@@ -16,7 +16,7 @@ const VALUE_USAGE: BufferUsages = BufferUsages::UNIFORM.union(BufferUsages::STOR
 /// An argument that is ready for one submission.
 pub(super) struct Bound<'a> {
     pub(super) variable: &'a Variable,
-    thing: &'a Thing,
+    resource: &'a BoundResource,
     /// `None` for an immediate.
     pub(super) handle: Option<Handle>,
     /// The handle was made for this submission alone.
@@ -79,24 +79,27 @@ fn refuse(name: &str, problem: impl Into<String>) -> Error {
 /// Refuses an argument that cannot serve `variable`. Nothing is moved or queued.
 pub(super) fn check(gpu: &Gpu, variable: &Variable, supplied: &Supplied) -> Result<()> {
     let fail = |problem: &str| Err(refuse(&variable.name, problem));
-    match (&variable.resource, &supplied.thing) {
-        (Resource::Buffer { .. }, Thing::Value(_)) if variable.written => {
+    match (&variable.resource, &supplied.resource) {
+        (Resource::Buffer { .. }, BoundResource::Value(_)) if variable.written => {
             return fail("the kernel writes it, so it needs a buffer and not a value");
         }
-        (Resource::Buffer { space: Space::Immediate, .. }, Thing::Region(_) | Thing::Paged(_)) => {
+        (Resource::Buffer { space: Space::Immediate, .. }, BoundResource::Region(_) | BoundResource::Paged(_)) => {
             return fail("an immediate takes a value, not a buffer");
         }
-        (Resource::Buffer { .. }, Thing::Region(Region { memory: Memory::Device(memory), .. }))
+        (Resource::Buffer { .. }, BoundResource::Region(Region { memory: Memory::Device(memory), .. }))
             if variable.written && memory.kind == MemoryKind::Constant =>
         {
             return fail("the kernel writes it, and constant memory is read-only");
         }
-        (Resource::Buffer { space, layout }, Thing::Region(_) | Thing::Value(_) | Thing::Paged(_)) => {
-            let bytes = supplied.thing.bytes();
+        (
+            Resource::Buffer { space, layout },
+            BoundResource::Region(_) | BoundResource::Value(_) | BoundResource::Paged(_),
+        ) => {
+            let bytes = supplied.resource.bytes();
             fit::check(supplied.element, bytes, layout).map_err(|problem| refuse(&variable.name, problem))?;
             let (limits, bytes) = (gpu.limits(), bound_bytes(variable, bytes));
             let limit_bytes = match space {
-                Space::Storage if matches!(supplied.thing, Thing::Paged(_)) => u64::MAX,
+                Space::Storage if matches!(supplied.resource, BoundResource::Paged(_)) => u64::MAX,
                 Space::Storage => limits.max_storage_buffer_binding_size,
                 Space::Uniform => limits.max_uniform_buffer_binding_size,
                 Space::Immediate => limits.max_immediate_size.into(),
@@ -111,10 +114,10 @@ pub(super) fn check(gpu: &Gpu, variable: &Variable, supplied: &Supplied) -> Resu
                 });
             }
         }
-        (Resource::Texture { dimensions, class }, Thing::Texture(image)) => {
+        (Resource::Texture { dimensions, class }, BoundResource::Texture(image)) => {
             check_texture(gpu, *dimensions, *class, image).map_err(|problem| refuse(&variable.name, problem))?;
         }
-        (Resource::Sampler, Thing::Sampler(_)) => {}
+        (Resource::Sampler, BoundResource::Sampler(_)) => {}
         (Resource::Buffer { .. }, _) => return fail("it needs a buffer or a value"),
         (Resource::Texture { .. }, _) => return fail("it needs a texture"),
         (Resource::Sampler, _) => return fail("it needs a sampler"),
@@ -148,7 +151,7 @@ fn bound_bytes(variable: &Variable, given_bytes: u64) -> u64 {
     }
 }
 
-impl Thing {
+impl BoundResource {
     pub(crate) fn bytes(&self) -> u64 {
         match self {
             Self::Paged(pager) => pager.bytes(),
@@ -165,24 +168,24 @@ impl<'a> Bound<'a> {
     pub(super) fn new(
         Compiled { gpu, checked, .. }: &Compiled,
         variable: &'a Variable,
-        thing: &'a Thing,
+        resource: &'a BoundResource,
         value: &mut HeldValue,
         external: bool,
     ) -> Result<Self> {
-        let bytes = bound_bytes(variable, thing.bytes());
+        let bytes = bound_bytes(variable, resource.bytes());
         let start_of = |buffer| Some(Handle::Buffer { buffer, offset_bytes: 0, bytes });
-        let mut bound = Self { variable, thing, handle: None, transient: false, memory: None };
-        match thing {
-            Thing::Paged(_) => {
+        let mut bound = Self { variable, resource, handle: None, transient: false, memory: None };
+        match resource {
+            BoundResource::Paged(_) => {
                 return Err(refuse(&variable.name, "managed memory cannot be recorded into your encoder; use `run`"));
             }
-            Thing::Sampler(sampler) => bound.handle = Some(Handle::Sampler(sampler.clone())),
-            Thing::Texture(image) => bound.handle = Some(Handle::View(image.view.clone())),
-            Thing::Value(_) if variable.slot.is_none() => {}
-            Thing::Value(new) if external => {
+            BoundResource::Sampler(sampler) => bound.handle = Some(Handle::Sampler(sampler.clone())),
+            BoundResource::Texture(image) => bound.handle = Some(Handle::View(image.view.clone())),
+            BoundResource::Value(_) if variable.slot.is_none() => {}
+            BoundResource::Value(new) if external => {
                 (bound.handle, bound.transient) = (start_of(gpu.create_buffer_with(new, VALUE_USAGE)?), true);
             }
-            Thing::Value(new) => {
+            BoundResource::Value(new) => {
                 let (buffer, held) = match value.take().filter(|(_, held)| held.len() == new.len()) {
                     Some(known) => value.insert(known),
                     None => value.insert((gpu.create_buffer_with(new, VALUE_USAGE)?, new.clone())),
@@ -193,7 +196,7 @@ impl<'a> Bound<'a> {
                 }
                 bound.handle = start_of(buffer.clone());
             }
-            Thing::Region(region) => {
+            BoundResource::Region(region) => {
                 let access = if variable.written { Access::Write } else { Access::Read };
                 let memory = Reached::new(gpu, &variable.name, region, access, variable.atomic && *checked, external)?;
                 let alignment = match variable.resource {
@@ -220,22 +223,22 @@ impl<'a> Bound<'a> {
     }
 
     pub(super) fn identity(&self) -> Option<&Identity> {
-        match self.thing {
-            Thing::Region(region) => Some(region.memory.identity()),
-            Thing::Texture(image) => Some(&image.identity),
-            Thing::Value(_) | Thing::Sampler(_) | Thing::Paged(_) => None,
+        match self.resource {
+            BoundResource::Region(region) => Some(region.memory.identity()),
+            BoundResource::Texture(image) => Some(&image.identity),
+            BoundResource::Value(_) | BoundResource::Sampler(_) | BoundResource::Paged(_) => None,
         }
     }
 
     pub(super) fn immediate(&self) -> Option<&[u8]> {
-        match (self.thing, &self.handle) {
-            (Thing::Value(bytes), None) => bytes.get(..self.bytes() as usize),
+        match (self.resource, &self.handle) {
+            (BoundResource::Value(bytes), None) => bytes.get(..self.bytes() as usize),
             _ => None,
         }
     }
 
     pub(super) fn bytes(&self) -> u64 {
-        bound_bytes(self.variable, self.thing.bytes())
+        bound_bytes(self.variable, self.resource.bytes())
     }
 
     /// The bytes of host memory that the kernel reaches in place.

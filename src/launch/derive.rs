@@ -4,7 +4,7 @@ use std::any::Any;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::argument::{Argument, Thing};
+use super::argument::{Argument, BoundResource};
 use super::grid::Grid;
 use super::{Kernel, Launch};
 use crate::gpu::{Error, Gpu, Result};
@@ -16,7 +16,7 @@ pub(crate) trait Pager: Any + Send + Sync {
     fn bytes(&self) -> u64;
 
     /// Has `run` queue plain launches that together do the work of `launch`, and does what must come between them.
-    fn drive(&self, launch: &Launch<'_>, run: &mut dyn FnMut(&Launch<'_>) -> Result<()>) -> Result<()>;
+    fn run_paged(&self, launch: &Launch<'_>, run: &mut dyn FnMut(&Launch<'_>) -> Result<()>) -> Result<()>;
 
     /// A copy that a launch may spoil.
     fn duplicate(&self) -> Result<Arc<dyn Pager>>;
@@ -34,7 +34,7 @@ impl<'a> Launch<'a> {
     /// Any paged memory that the entry point uses.
     pub(super) fn pager(&self) -> Result<Option<&dyn Pager>> {
         for (name, supplied) in &self.arguments {
-            if let Thing::Paged(pager) = &supplied.thing
+            if let BoundResource::Paged(pager) = &supplied.resource
                 && self.reflect()?.variable(name).is_some()
             {
                 return Ok(Some(&**pager));
@@ -83,8 +83,8 @@ impl<'a> Launch<'a> {
     }
 
     /// Binds memory that the launch itself keeps alive, with no check of its element type.
-    pub(crate) fn with_thing(self, name: &str, thing: Thing) -> Self {
-        self.bind(name.to_owned(), Argument::new(thing, None, true))
+    pub(crate) fn with_resource(self, name: &str, resource: BoundResource) -> Self {
+        self.bind(name.to_owned(), Argument::new(resource, None, true))
     }
 
     /// A kernel of what a pass made of this launch's entry point.

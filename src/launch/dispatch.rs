@@ -10,7 +10,9 @@ use super::bind::{self, Bound, Reached};
 use super::cache::Sets;
 use super::grid::{self, Grid, Part};
 use super::pipeline::Pipeline;
-use crate::gpu::{ActivityKind, Builtin, Counter, Error, Event, Gpu, Judge, OrderToken, Result, Ticket, Timing};
+use crate::gpu::{
+    ActivityKind, Builtin, Counter, DeferredCheck, Error, Event, Gpu, OrderToken, Result, Ticket, Timing,
+};
 use crate::memory::{Access, Region};
 use crate::shader::{Entry, Variable, choices};
 
@@ -48,7 +50,7 @@ impl Launch<'_> {
     pub fn run(&self) -> Result<Event> {
         if let Some(pager) = self.pager()? {
             let mut last = None;
-            pager.drive(self, &mut |slice| slice.run().map(|event| last = Some(event)))?;
+            pager.run_paged(self, &mut |slice| slice.run().map(|event| last = Some(event)))?;
             return last.map_or_else(|| self.gpu().event(), Ok);
         }
         self.when_ready(false, |ready| {
@@ -76,7 +78,7 @@ impl Launch<'_> {
         if let Some(pager) = self.pager()? {
             let mut times = Vec::new();
             for _ in 0..launches {
-                pager.drive(self, &mut |slice| slice.time_batch(1).map(|time| times.push(time)))?;
+                pager.run_paged(self, &mut |slice| slice.time_batch(1).map(|time| times.push(time)))?;
             }
             return Ok(times.into_iter().sum());
         }
@@ -126,7 +128,7 @@ impl Launch<'_> {
         let mut values = variant.values.lock();
         let bound = entry.variables.iter().zip(values.iter_mut());
         let bound = bound
-            .map(|(variable, value)| Bound::new(kernel, variable, &self.supplied(variable)?.thing, value, external));
+            .map(|(variable, value)| Bound::new(kernel, variable, &self.supplied(variable)?.resource, value, external));
         let bound = bound.collect::<Result<Vec<_>>>()?;
         let sets = pipeline.sets(gpu, &bound, groups, &parts)?;
         action(&Ready { gpu, entry, pipeline, bound, sets, parts, indirect: indirect.transpose()? })
@@ -195,7 +197,8 @@ impl Ready<'_> {
             let host_bytes: u64 = self.bound.iter().map(Bound::host_bytes).sum();
             self.gpu.count(Counter::BusBytes, host_bytes * u64::from(pass.launches));
         }
-        let mut judges: Vec<Arc<Judge>> = self.pipeline.loop_watch.iter().map(|(_, judge)| judge.clone()).collect();
+        let mut judges: Vec<Arc<DeferredCheck>> =
+            self.pipeline.loop_watch.iter().map(|(_, judge)| judge.clone()).collect();
         judges.extend(self.indirect.iter().filter_map(|counts| self.indirect_judge(counts)));
         let ticket = self.gpu.submit_checked(&judges, |encoder| self.encode(encoder, pass, filler))?;
         self.bound.iter().for_each(|bound| bound.used_at(self.gpu, ticket));
@@ -204,7 +207,7 @@ impl Ready<'_> {
     }
 
     /// wgpu empties an indirect dispatch that is over the limit, and says nothing.
-    fn indirect_judge(&self, counts: &Reached<'_>) -> Option<Arc<Judge>> {
+    fn indirect_judge(&self, counts: &Reached<'_>) -> Option<Arc<DeferredCheck>> {
         let (kernel, limit) = (self.entry.name.clone(), self.gpu.limits().max_compute_workgroups_per_dimension);
         let verdict = Box::new(move |groups: [u32; 3]| {
             groups.iter().any(|count| *count > limit).then(|| Error::IndirectTooLarge {
@@ -213,7 +216,7 @@ impl Ready<'_> {
                 limit,
             })
         });
-        let judge = Judge {
+        let judge = DeferredCheck {
             buffer: counts.buffer.clone(),
             offset_bytes: counts.region.offset_bytes,
             bytes: 12,

@@ -19,7 +19,7 @@ use std::marker::PhantomData;
 use bytemuck::Pod;
 
 pub use argument::Argument;
-pub(crate) use argument::Thing;
+pub(crate) use argument::BoundResource;
 pub(crate) use derive::Pager;
 pub use grid::Extent;
 pub(crate) use grid::{position, volume};

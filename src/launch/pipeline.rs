@@ -11,7 +11,7 @@ use wgpu::BufferUsages;
 use super::cache::BindGroups;
 use super::kernel::{Compiled, Kernel};
 use super::{hlsl_errors, quirks};
-use crate::gpu::{Counter, Error, Gpu, Judge, Result};
+use crate::gpu::{Counter, DeferredCheck, Error, Gpu, Result};
 use crate::shader::rewrite::{LOOP_STATUS_CLEAR, Passes, Rewritten, rewrite};
 use crate::shader::{Entry, Resource, Space, Variable, on_deep_stack};
 
@@ -32,7 +32,7 @@ pub(super) struct Pipeline {
     pub(super) raw: wgpu::ComputePipeline,
     pub(super) bind_groups: Arc<BindGroups>,
     pub(super) grid_binding: Option<u32>,
-    pub(super) loop_watch: Option<(u32, Arc<Judge>)>,
+    pub(super) loop_watch: Option<(u32, Arc<DeferredCheck>)>,
     /// Whether it has been dispatched, which is when software drivers compile it.
     pub(super) primed: AtomicBool,
 }
@@ -135,10 +135,10 @@ fn compile(gpu: &Gpu, entry_name: &str, module: naga::Module, checked: bool) -> 
     })
 }
 
-fn loop_judge(gpu: &Gpu, kernel: &str) -> Result<Arc<Judge>> {
+fn loop_judge(gpu: &Gpu, kernel: &str) -> Result<Arc<DeferredCheck>> {
     let buffer =
         gpu.create_buffer_with(bytemuck::bytes_of(&LOOP_STATUS_CLEAR), BufferUsages::STORAGE | BufferUsages::COPY_SRC)?;
     let kernel = kernel.to_owned();
     let verdict = Box::new(move |[cut, ..]: [u32; 3]| (cut != 0).then(|| Error::LoopCut { kernel: kernel.clone() }));
-    Ok(Arc::new(Judge { buffer, offset_bytes: 4, bytes: 4, reset: true, verdict }))
+    Ok(Arc::new(DeferredCheck { buffer, offset_bytes: 4, bytes: 4, reset: true, verdict }))
 }

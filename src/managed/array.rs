@@ -1,4 +1,4 @@
-//! One paged array: its home, its extents on each GPU, and the copies between them.
+//! One paged array: its home, its slabs on each GPU, and the copies between them.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -45,16 +45,16 @@ impl Geometry {
     }
 }
 
-/// How a GPU's frames are laid out in extents, each a buffer of its own.
+/// How a GPU's frames are laid out in slabs, each a buffer of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Layout {
-    /// Page n lies in frame n, so that a kernel needs no table. Extents come and go whole.
-    InOrder { extent_pages: usize },
-    /// Any page lies in any frame. An extent is as large as a segment.
+pub(super) enum FrameLayout {
+    /// Page n lies in frame n, so that a kernel needs no table. Slabs come and go whole.
+    InOrder { slab_pages: usize },
+    /// Any page lies in any frame. A slab is as large as a segment.
     Pool { frames: usize },
 }
 
-pub(super) struct Extent {
+pub(super) struct Slab {
     pub(super) region: Region,
     /// It may hold old data where pages are absent.
     pub(super) is_used: bool,
@@ -63,20 +63,20 @@ pub(super) struct Extent {
 }
 
 /// What one GPU holds of an array.
-pub(super) struct Holding {
+pub(super) struct DeviceCopy {
     pub(super) gpu: Gpu,
-    pub(super) layout: Option<Layout>,
-    pub(super) extents: Vec<Option<Extent>>,
+    pub(super) layout: Option<FrameLayout>,
+    pub(super) slabs: Vec<Option<Slab>>,
 }
 
-pub(super) struct Array {
+pub(super) struct PagedArray {
     pub(super) geometry: Geometry,
     pub(super) home: Vec<Region>,
-    /// Bytes that each extent has beyond its pages. A header's binding must have room for one element.
+    /// Bytes that each slab has beyond its pages. A header's binding must have room for one element.
     pub(super) slack_bytes: u64,
     pub(super) table: PageTable,
     /// In the order of the table's GPUs.
-    pub(super) holdings: Vec<Holding>,
+    pub(super) devices: Vec<DeviceCopy>,
     pub(super) migrations: Migrations,
     /// Counts the launches on it.
     pub(super) launches: u64,
@@ -86,7 +86,7 @@ fn part(region: &Region, offset_bytes: u64, bytes: u64) -> Region {
     Region { memory: region.memory.clone(), offset_bytes: region.offset_bytes + offset_bytes, bytes }
 }
 
-impl Array {
+impl PagedArray {
     /// An array whose home starts at `start_bytes` of `pages`. An import begins `lead_bytes` before that.
     pub(super) fn new(gpu: &Gpu, pages: &Pages, start_bytes: u64, lead_bytes: u64, geometry: Geometry) -> Self {
         let segment = |index: usize| {
@@ -102,72 +102,72 @@ impl Array {
             home,
             slack_bytes: 0,
             table,
-            holdings: Vec::new(),
+            devices: Vec::new(),
             migrations: Migrations::default(),
             launches: 1,
         }
     }
 
     pub(super) fn known_gpu(&self, gpu: &Gpu) -> Option<usize> {
-        self.holdings.iter().position(|holding| holding.gpu == *gpu)
+        self.devices.iter().position(|device| device.gpu == *gpu)
     }
 
     /// The number by which the table knows `gpu`.
     pub(super) fn number_of(&mut self, gpu: &Gpu) -> Result<usize> {
-        if self.known_gpu(gpu).is_none() && self.holdings.len() < MAX_GPUS {
-            self.holdings.push(Holding { gpu: gpu.clone(), layout: None, extents: Vec::new() });
+        if self.known_gpu(gpu).is_none() && self.devices.len() < MAX_GPUS {
+            self.devices.push(DeviceCopy { gpu: gpu.clone(), layout: None, slabs: Vec::new() });
             self.table.frames.push(Frames::default());
         }
         self.known_gpu(gpu)
             .ok_or_else(|| Error::Unsupported(format!("a managed buffer serves at most {MAX_GPUS} GPUs")))
     }
 
-    pub(super) fn extent_pages(&self, gpu: usize) -> usize {
-        match self.holdings[gpu].layout {
-            Some(Layout::InOrder { extent_pages }) => extent_pages,
+    pub(super) fn slab_pages(&self, gpu: usize) -> usize {
+        match self.devices[gpu].layout {
+            Some(FrameLayout::InOrder { slab_pages }) => slab_pages,
             _ => self.geometry.segment_pages,
         }
     }
 
-    pub(super) fn extent_frames(&self, gpu: usize, extent: usize) -> Range<usize> {
-        extent * self.extent_pages(gpu)..(extent + 1) * self.extent_pages(gpu)
+    pub(super) fn slab_frames(&self, gpu: usize, slab: usize) -> Range<usize> {
+        slab * self.slab_pages(gpu)..(slab + 1) * self.slab_pages(gpu)
     }
 
-    pub(super) fn extent_bytes(&self, gpu: usize, extent: usize) -> u64 {
-        let bytes = match self.holdings[gpu].layout {
-            Some(Layout::Pool { frames }) => {
+    pub(super) fn slab_bytes(&self, gpu: usize, slab: usize) -> u64 {
+        let bytes = match self.devices[gpu].layout {
+            Some(FrameLayout::Pool { frames }) => {
                 Geometry { bytes: frames as u64 * self.geometry.page_bytes, ..self.geometry }
             }
             _ => self.geometry,
         }
-        .bytes_of(self.extent_frames(gpu, extent));
+        .bytes_of(self.slab_frames(gpu, slab));
         bytes.end - bytes.start + self.slack_bytes
     }
 
-    /// Whether advice asks for an extent to stay.
-    pub(super) fn prefers(&self, gpu: usize, extent: usize) -> bool {
+    /// Whether advice asks for a slab to stay.
+    pub(super) fn prefers(&self, gpu: usize, slab: usize) -> bool {
         self.table.frames[gpu]
-            .pages_in(self.extent_frames(gpu, extent))
+            .pages_in(self.slab_frames(gpu, slab))
             .iter()
             .any(|page| self.table.pages[*page].preferred == Preference::Gpu(gpu))
     }
 
     /// Changing the layout sends all pages home first.
-    pub(super) fn lay_out(&mut self, gpu: usize, layout: Layout) -> Result<()> {
-        if self.holdings[gpu].layout != Some(layout) {
-            (0..self.holdings[gpu].extents.len()).try_for_each(|extent| self.evict(gpu, extent).map(drop))?;
-            let frames = if let Layout::Pool { frames } = layout { frames } else { self.geometry.pages() };
-            (self.holdings[gpu].layout, self.table.frames[gpu]) =
+    pub(super) fn lay_out(&mut self, gpu: usize, layout: FrameLayout) -> Result<()> {
+        if self.devices[gpu].layout != Some(layout) {
+            (0..self.devices[gpu].slabs.len()).try_for_each(|slab| self.evict(gpu, slab).map(drop))?;
+            let frames = if let FrameLayout::Pool { frames } = layout { frames } else { self.geometry.pages() };
+            (self.devices[gpu].layout, self.table.frames[gpu]) =
                 (Some(layout), Frames::new(self.geometry.pages(), frames));
-            self.holdings[gpu].extents = (0..frames.div_ceil(self.extent_pages(gpu))).map(|_| None).collect();
+            self.devices[gpu].slabs = (0..frames.div_ceil(self.slab_pages(gpu))).map(|_| None).collect();
         }
         Ok(())
     }
 
-    /// Sends the pages of an extent home, and gives up its memory.
-    pub(super) fn evict(&mut self, gpu: usize, extent: usize) -> Result<Option<Region>> {
-        self.evict_pages(gpu, &self.table.frames[gpu].pages_in(self.extent_frames(gpu, extent)))?;
-        Ok(self.holdings[gpu].extents[extent].take().map(|extent| extent.region))
+    /// Sends the pages of a slab home, and gives up its memory.
+    pub(super) fn evict(&mut self, gpu: usize, slab: usize) -> Result<Option<Region>> {
+        self.evict_pages(gpu, &self.table.frames[gpu].pages_in(self.slab_frames(gpu, slab)))?;
+        Ok(self.devices[gpu].slabs[slab].take().map(|slab| slab.region))
     }
 
     pub(super) fn evict_pages(&mut self, gpu: usize, pages: &[usize]) -> Result<()> {
@@ -178,12 +178,12 @@ impl Array {
 
     /// A run of pages and frames, as the same bytes at home and on `gpu`.
     fn ends(&self, gpu: usize, run: &[(usize, usize)]) -> (Region, Region) {
-        let ((page, frame), Geometry { page_bytes, segment_pages, .. }, extent_pages) =
-            (run[0], self.geometry, self.extent_pages(gpu));
+        let ((page, frame), Geometry { page_bytes, segment_pages, .. }, slab_pages) =
+            (run[0], self.geometry, self.slab_pages(gpu));
         let bytes = self.geometry.bytes_of(page..page + run.len());
-        let extent = self.holdings[gpu].extents[frame / extent_pages].as_ref().expect("a frame in use has its extent");
+        let slab = self.devices[gpu].slabs[frame / slab_pages].as_ref().expect("a frame in use has its slab");
         let at = |region, index: usize| part(region, index as u64 * page_bytes, bytes.end - bytes.start);
-        (at(&self.home[page / segment_pages], page % segment_pages), at(&extent.region, frame % extent_pages))
+        (at(&self.home[page / segment_pages], page % segment_pages), at(&slab.region, frame % slab_pages))
     }
 
     /// Whether one copy can move both of two pages and frames.
@@ -191,7 +191,7 @@ impl Array {
         let is_alike = self.table.pages[a.0].is_populated == self.table.pages[b.0].is_populated;
         b == (a.0 + 1, a.1 + 1)
             && !b.0.is_multiple_of(self.geometry.segment_pages)
-            && !b.1.is_multiple_of(self.extent_pages(gpu))
+            && !b.1.is_multiple_of(self.slab_pages(gpu))
             && is_alike
     }
 
@@ -207,7 +207,7 @@ impl Array {
             let (gpu, run) = (run[0].0, Vec::from_iter(run.iter().map(|(_, place)| *place)));
             let (home, device) = self.ends(gpu, &run);
             let bytes = home.bytes;
-            self.holdings[gpu].gpu.span(ActivityKind::DeviceToHost, cause, bytes, || {
+            self.devices[gpu].gpu.span(ActivityKind::DeviceToHost, cause, bytes, || {
                 copy(Slice::<u8>::new(device), SliceMut::new(home))
             })?;
             run.iter().for_each(|(page, _)| self.table.pages[*page].dirty_on = None);
@@ -217,21 +217,21 @@ impl Array {
         Ok(dirty.len() as u64)
     }
 
-    /// Queues the copies of absent pages into free frames of `gpu`, whose extents must be there.
+    /// Queues the copies of absent pages into free frames of `gpu`, whose slabs must be there.
     /// Only a page that is read mostly stays on other GPUs too.
     pub(super) fn bring(&mut self, gpu: usize, places: &[(usize, usize)], cause: &str) -> Result<()> {
         self.write_back(places.iter().map(|(page, _)| *page), cause)?;
         let runs: Vec<_> = places.chunk_by(|a, b| self.adjoin(gpu, *a, *b)).collect();
         for run in runs {
             let (home, device) = self.ends(gpu, run);
-            let (bytes, extent) = (home.bytes, run[0].1 / self.extent_pages(gpu));
+            let (bytes, slab) = (home.bytes, run[0].1 / self.slab_pages(gpu));
             if self.table.pages[run[0].0].is_populated {
-                self.holdings[gpu].gpu.span(ActivityKind::HostToDevice, cause, bytes, || {
+                self.devices[gpu].gpu.span(ActivityKind::HostToDevice, cause, bytes, || {
                     copy(Slice::<u8>::new(home), SliceMut::new(device))
                 })?;
                 self.migrations.bytes_to_device += bytes;
                 self.migrations.migrations_to_device += 1;
-            } else if self.holdings[gpu].extents[extent].as_ref().is_some_and(|extent| extent.is_used) {
+            } else if self.devices[gpu].slabs[slab].as_ref().is_some_and(|slab| slab.is_used) {
                 SliceMut::<u8>::new(device).fill(0)?;
             }
             for &(page, frame) in run {

@@ -4,13 +4,13 @@
 //! ahead of a slice of the grid where range analysis proves which it touches. Otherwise the kernel looks pages
 //! up, uses absent ones in host memory and marks them, and they move once the slice is done.
 
+mod analysis;
 mod array;
-mod drive;
+mod manager;
 mod pages;
 mod plan;
+mod run;
 mod store;
-mod survey;
-mod world;
 
 use std::marker::PhantomData;
 use std::ops::{Range, RangeBounds};
@@ -24,9 +24,9 @@ use crate::gpu::{Gpu, Result};
 use crate::hardware::KIB;
 use crate::launch::Argument;
 use crate::memory::{Access, bytes_of, within};
+use manager::MANAGER;
 use pages::Preference;
-use store::{Form, Store};
-use world::WORLD;
+use store::{ElementLayout, Store};
 
 /// One array that host and kernels both use, whose pages move by themselves. It starts as zeros, and may be
 /// larger than a binding and than the GPU's memory. Bind it like any buffer, on any number of GPUs in turn.
@@ -124,7 +124,7 @@ impl Gpu {
         let store = Store::new(
             self,
             bytes_of::<T>(len)?,
-            Form { header_bytes: 0, stride_bytes: size_of::<T>() as u64 },
+            ElementLayout { header_bytes: 0, stride_bytes: size_of::<T>() as u64 },
             options,
         )?;
         Ok(ManagedBuffer { store: Arc::new(store), marker: PhantomData })
@@ -160,13 +160,13 @@ impl<T: Pod> ManagedBuffer<T> {
     /// Queues the move of a range, like `cudaMemPrefetchAsync`. It may evict, overrides advice, and stops where
     /// the budget is full of the range itself.
     pub fn prefetch(&self, range: impl RangeBounds<usize>, to: Location<'_>) -> Result<()> {
-        let (bytes, world) = (self.bytes(range)?, &mut *WORLD.lock());
-        let parts = self.store.pages_of(world, bytes);
-        world.begin(parts.iter().map(|(key, _)| *key).collect());
+        let (bytes, manager) = (self.bytes(range)?, &mut *MANAGER.lock());
+        let parts = self.store.pages_of(manager, bytes);
+        manager.begin(parts.iter().map(|(key, _)| *key).collect());
         parts.into_iter().filter(|(_, pages)| !pages.is_empty()).try_for_each(|(key, pages)| match to {
-            Location::Gpu(gpu) => world.prefetch(key, gpu, pages),
+            Location::Gpu(gpu) => manager.prefetch(key, gpu, pages),
             Location::Host => {
-                let array = world.array(key);
+                let array = manager.array(key);
                 array.write_back(pages.clone(), "managed prefetch")?;
                 for page in pages.filter(|page| !array.table.pages[*page].read_mostly).collect::<Vec<_>>() {
                     array.table.drop_copies(page, None);
@@ -178,9 +178,9 @@ impl<T: Pod> ManagedBuffer<T> {
 
     /// Sets advice for every page that holds some of `range`.
     pub fn advise(&self, range: impl RangeBounds<usize>, advice: Advice<'_>) -> Result<()> {
-        let (bytes, world) = (self.bytes(range)?, &mut *WORLD.lock());
-        for (key, pages) in self.store.pages_of(world, bytes) {
-            let array = world.array(key);
+        let (bytes, manager) = (self.bytes(range)?, &mut *MANAGER.lock());
+        for (key, pages) in self.store.pages_of(manager, bytes) {
+            let array = manager.array(key);
             let number = match advice {
                 Advice::PreferredLocation(Some(Location::Gpu(gpu))) | Advice::AccessedBy(gpu, _) => {
                     array.number_of(gpu)?
@@ -204,9 +204,9 @@ impl<T: Pod> ManagedBuffer<T> {
 
     /// Where the pages of `range` will be once the work queued so far is done.
     pub fn residency(&self, range: impl RangeBounds<usize>, gpu: &Gpu) -> Result<Residency> {
-        let (bytes, world, mut found) = (self.bytes(range)?, WORLD.lock(), Residency::default());
-        for (key, pages) in self.store.pages_of(&world, bytes) {
-            let array = &world.arrays[&key];
+        let (bytes, manager, mut found) = (self.bytes(range)?, MANAGER.lock(), Residency::default());
+        for (key, pages) in self.store.pages_of(&manager, bytes) {
+            let array = &manager.arrays[&key];
             let states = &array.table.pages[pages.clone()];
             found.pages += states.len();
             found.populated += states.iter().filter(|page| page.is_populated).count();
@@ -218,7 +218,7 @@ impl<T: Pod> ManagedBuffer<T> {
 
     /// What has moved since it was made.
     pub fn migrations(&self) -> Migrations {
-        self.store.migrations(&WORLD.lock())
+        self.store.migrations(&MANAGER.lock())
     }
 }
 

@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use super::array::{Geometry, Layout};
+use super::array::{FrameLayout, Geometry};
 
-/// A streamed array may need two extents at once, within one of `shares` of the budget.
-pub(super) fn streaming_extent_pages(geometry: Geometry, budget_bytes: u64, shares: usize) -> Option<usize> {
+/// A streamed array may need two slabs at once, within one of `shares` of the budget.
+pub(super) fn streaming_slab_pages(geometry: Geometry, budget_bytes: u64, shares: usize) -> Option<usize> {
     let pages = budget_bytes / (2 * shares as u64) / geometry.page_bytes;
     pages.checked_ilog2().map(|bits| geometry.segment_pages.min(1 << bits))
 }
@@ -14,7 +14,7 @@ pub(super) fn streaming_extent_pages(geometry: Geometry, budget_bytes: u64, shar
 #[derive(Clone, Debug)]
 pub(super) struct Need {
     pub(super) geometry: Geometry,
-    pub(super) layout: Option<Layout>,
+    pub(super) layout: Option<FrameLayout>,
     /// The pages that the grid may touch.
     pub(super) pages: Range<usize>,
     /// Whether to move all of those first: they are there already, or most will be touched, or it is asked for.
@@ -30,12 +30,12 @@ pub(super) struct Need {
 /// How a kernel reaches an array.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Mode {
-    /// Each slice binds the one or two extents that it touches.
-    Stream { extent_pages: usize },
-    /// All extents that the grid touches are bound.
+    /// Each slice binds the one or two slabs that it touches.
+    Stream { slab_pages: usize },
+    /// All slabs that the grid touches are bound.
     Whole,
-    /// Home and all extents are bound, and a table tells where each page is.
-    Table(Layout),
+    /// Home and all slabs are bound, and a table tells where each page is.
+    Table(FrameLayout),
     /// The kernel is not rewritten, and uses the home.
     Home,
 }
@@ -54,21 +54,21 @@ impl Need {
 
     fn stream(&self, most_pages: usize) -> Option<Mode> {
         let group_pages = self.group_pages.filter(|_| self.moves_ahead && self.is_pageable)?;
-        // Smaller extents that are already there save sending everything home.
-        let present = if let Some(Layout::InOrder { extent_pages }) = self.layout { Some(extent_pages) } else { None };
-        let extent_pages =
+        // Smaller slabs that are already there save sending everything home.
+        let present = if let Some(FrameLayout::InOrder { slab_pages }) = self.layout { Some(slab_pages) } else { None };
+        let slab_pages =
             present.into_iter().chain([most_pages]).find(|pages| (group_pages..=most_pages).contains(pages))?;
-        (extent_pages < self.geometry.pages()).then_some(Mode::Stream { extent_pages })
+        (slab_pages < self.geometry.pages()).then_some(Mode::Stream { slab_pages })
     }
 }
 
 impl Mode {
-    pub(super) fn layout(self, geometry: Geometry) -> Layout {
+    pub(super) fn layout(self, geometry: Geometry) -> FrameLayout {
         match self {
-            Self::Stream { extent_pages } => Layout::InOrder { extent_pages },
-            Self::Whole => Layout::InOrder { extent_pages: geometry.segment_pages },
+            Self::Stream { slab_pages } => FrameLayout::InOrder { slab_pages },
+            Self::Whole => FrameLayout::InOrder { slab_pages: geometry.segment_pages },
             Self::Table(layout) => layout,
-            Self::Home => Layout::Pool { frames: 0 },
+            Self::Home => FrameLayout::Pool { frames: 0 },
         }
     }
 
@@ -76,7 +76,7 @@ impl Mode {
         match self {
             Self::Stream { .. } => 2,
             Self::Whole => need.segments(),
-            Self::Table(Layout::Pool { frames }) => {
+            Self::Table(FrameLayout::Pool { frames }) => {
                 need.geometry.segments() + frames.div_ceil(need.geometry.segment_pages) + 1
             }
             Self::Table(_) => 2 * need.geometry.segments() + 1,
@@ -86,8 +86,8 @@ impl Mode {
 
     fn device_bytes(self, geometry: Geometry) -> u64 {
         match self {
-            Self::Stream { extent_pages } => geometry.bytes.min(2 * extent_pages as u64 * geometry.page_bytes),
-            Self::Table(Layout::Pool { frames }) => frames as u64 * geometry.page_bytes,
+            Self::Stream { slab_pages } => geometry.bytes.min(2 * slab_pages as u64 * geometry.page_bytes),
+            Self::Table(FrameLayout::Pool { frames }) => frames as u64 * geometry.page_bytes,
             Self::Home => 0,
             _ => geometry.bytes,
         }
@@ -104,7 +104,7 @@ pub(super) fn modes(needs: &[Need], budget_bytes: u64, bindings: usize) -> Resul
         need.stream(if all_fit {
             need.geometry.segment_pages
         } else {
-            streaming_extent_pages(need.geometry, budget_bytes, shares)?
+            streaming_slab_pages(need.geometry, budget_bytes, shares)?
         })
     };
     let mut order: Vec<(usize, Option<Mode>)> = needs.iter().map(stream).enumerate().collect();
@@ -121,11 +121,11 @@ pub(super) fn modes(needs: &[Need], budget_bytes: u64, bindings: usize) -> Resul
             .min(free.saturating_sub(geometry.segments() + 1) * geometry.segment_pages);
         // A pool that is there stays, unless it could be twice as large.
         let frames = match need.layout {
-            Some(Layout::Pool { frames }) if (most_frames / 2..=most_frames).contains(&frames) => frames,
+            Some(FrameLayout::Pool { frames }) if (most_frames / 2..=most_frames).contains(&frames) => frames,
             _ => most_frames,
         };
         let remote = need.reaches_home.then(|| match need.is_pageable {
-            true => vec![Mode::Table(Mode::Whole.layout(geometry)), Mode::Table(Layout::Pool { frames })],
+            true => vec![Mode::Table(Mode::Whole.layout(geometry)), Mode::Table(FrameLayout::Pool { frames })],
             false => vec![Mode::Home],
         });
         let choices = Vec::from_iter(
@@ -144,9 +144,9 @@ pub(super) fn modes(needs: &[Need], budget_bytes: u64, bindings: usize) -> Resul
     Ok(modes)
 }
 
-/// Cuts `groups` so that in each slice every streamed array lies in one extent, or where workgroups straddle
-/// a boundary in two. `extents` gives the most that any needs for some workgroups. `None` if one needs more.
-pub(super) fn slices(groups: Range<u64>, extents: impl Fn(Range<u64>) -> usize) -> Option<Vec<Range<u64>>> {
+/// Cuts `groups` so that in each slice every streamed array lies in one slab, or where workgroups straddle
+/// a boundary in two. `slabs` gives the most that any needs for some workgroups. `None` if one needs more.
+pub(super) fn slices(groups: Range<u64>, slabs: impl Fn(Range<u64>) -> usize) -> Option<Vec<Range<u64>>> {
     let (mut slices, mut start, mut longest): (Vec<Range<u64>>, _, _) = (Vec::new(), groups.start, 1);
     // The longest slice from `start`, up to `limit`. The last one's length is tried first, as most are alike.
     let longest_from = |start: u64, limit: u64, guess: u64, most: usize| {
@@ -154,7 +154,7 @@ pub(super) fn slices(groups: Range<u64>, extents: impl Fn(Range<u64>) -> usize) 
         let mut guesses = [guess, guess + 1, 1].into_iter();
         while fits + 1 < fails {
             let len = guesses.find(|len| (fits + 1..fails).contains(len)).unwrap_or(fits.midpoint(fails));
-            if extents(start..start + len) <= most { fits = len } else { fails = len }
+            if slabs(start..start + len) <= most { fits = len } else { fails = len }
         }
         fits
     };
@@ -207,15 +207,15 @@ mod tests {
 
     #[test]
     fn each_array_gets_the_fastest_mode_that_fits() {
-        let in_order = Mode::Table(Layout::InOrder { extent_pages: 128 });
+        let in_order = Mode::Table(FrameLayout::InOrder { slab_pages: 128 });
         let mixed = [need(100, Some(1)), need(384, Some(1)), need(384, None)];
-        assert_eq!(modes(&mixed, 1000, 30), Ok(vec![Mode::Whole, Mode::Stream { extent_pages: 128 }, in_order]));
-        let small = Mode::Stream { extent_pages: 16 };
-        assert_eq!(modes(&mixed, 200, 30), Ok(vec![small, small, Mode::Table(Layout::Pool { frames: 136 })]));
+        assert_eq!(modes(&mixed, 1000, 30), Ok(vec![Mode::Whole, Mode::Stream { slab_pages: 128 }, in_order]));
+        let small = Mode::Stream { slab_pages: 16 };
+        assert_eq!(modes(&mixed, 200, 30), Ok(vec![small, small, Mode::Table(FrameLayout::Pool { frames: 136 })]));
         assert_eq!(modes(&[need(384, None)], 1000, 3), Ok(vec![Mode::Whole]));
         assert_eq!(modes(&[need(384, None)], 1000, 2), Err(Shortage::Bindings));
         assert_eq!(modes(&[Need { reaches_home: false, ..need(384, None) }], 300, 30), Err(Shortage::Budget));
-        assert_eq!(modes(&[need(1 << 30, Some(2))], 64, 2), Ok(vec![Mode::Stream { extent_pages: 32 }]));
+        assert_eq!(modes(&[need(1 << 30, Some(2))], 64, 2), Ok(vec![Mode::Stream { slab_pages: 32 }]));
     }
 
     #[test]

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use wgpu::WriteOnly;
 
 use super::host::HostMemory;
-use super::transfer::{self, Download, Linear};
+use super::transfer::{self, BufferOffset, Download};
 use super::{Access, Buffer, DeviceMemory, Image, Memory, Region, Slice, SliceMut, Texture, locate};
 use crate::gpu::{ActivityKind, Error, Gpu, MAX_BATCHED_BYTES, Result, Ticket, host, release_to_host};
 
@@ -49,23 +49,23 @@ impl Route {
     }
 }
 
-pub(super) enum Origin<'a> {
+pub(super) enum ReadEnd<'a> {
     Pageable(&'a [u8]),
     Region(Region),
     Texture(Arc<Image>),
 }
 
-pub(super) enum Goal<'a> {
+pub(super) enum WriteEnd<'a> {
     Pageable(WriteOnly<'a, [u8]>),
     Region(Region),
     Texture(Arc<Image>),
 }
 
 /// What can be copied from: `&` of a buffer, texture, `Vec`, array or slice, or a [`Slice`].
-pub struct CopySource<'a, T>(pub(super) Origin<'a>, PhantomData<&'a [T]>);
+pub struct CopySource<'a, T>(pub(super) ReadEnd<'a>, PhantomData<&'a [T]>);
 
 /// What can be copied to: `&mut` of a buffer, texture, `Vec`, array or slice, or a [`SliceMut`].
-pub struct CopyTarget<'a, T>(Goal<'a>, PhantomData<&'a mut [T]>);
+pub struct CopyTarget<'a, T>(WriteEnd<'a>, PhantomData<&'a mut [T]>);
 
 /// Copies `source` to `target`, which must be as long, like `cudaMemcpyAsync` with `cudaMemcpyDefault`.
 ///
@@ -83,14 +83,14 @@ pub fn copy<'a, 'b, T: Pod>(
 }
 
 /// Copies between two ends of equal size.
-pub(super) fn between(source: Origin<'_>, target: Goal<'_>) -> Result<Route> {
+pub(super) fn between(source: ReadEnd<'_>, target: WriteEnd<'_>) -> Result<Route> {
     let bytes = source.bytes();
     if bytes == 0 {
         return Ok(Route::OnHost);
     }
     match (source, target) {
-        (Origin::Texture(image), target) => image.copy_to(target),
-        (source, Goal::Texture(image)) => image.copy_from(source),
+        (ReadEnd::Texture(image), target) => image.copy_to(target),
+        (source, WriteEnd::Texture(image)) => image.copy_from(source),
         (source, target) => match (source.on_device(), target.on_device()) {
             (Some(from), Some(to)) => device_to_device(from, to, bytes),
             (None, Some(to)) => host_to_device(&source, to, bytes),
@@ -104,8 +104,8 @@ pub(super) fn between(source: Origin<'_>, target: Goal<'_>) -> Result<Route> {
 pub(super) struct OnDevice(pub(super) Arc<DeviceMemory>, pub(super) u64);
 
 impl OnDevice {
-    pub(super) fn linear(&self) -> Linear<'_> {
-        Linear::new(&self.0.gpu, &self.0.buffer, self.1)
+    pub(super) fn linear(&self) -> BufferOffset<'_> {
+        BufferOffset::new(&self.0.gpu, &self.0.buffer, self.1)
     }
 
     pub(super) fn upload(&self, skip_bytes: u64, data: &[u8]) -> Result<()> {
@@ -118,7 +118,7 @@ fn on_words(bytes: [u64; 3]) -> bool {
     bytes.iter().all(|bytes| bytes.is_multiple_of(wgpu::COPY_BUFFER_ALIGNMENT))
 }
 
-fn queue_copy(from: Linear<'_>, to: Linear<'_>, bytes: u64, to_host: bool) -> Result<Ticket> {
+fn queue_copy(from: BufferOffset<'_>, to: BufferOffset<'_>, bytes: u64, to_host: bool) -> Result<Ticket> {
     from.gpu.submit(|encoder| {
         encoder.copy_buffer_to_buffer(from.buffer, from.offset_bytes, to.buffer, to.offset_bytes, bytes);
         if to_host {
@@ -152,14 +152,14 @@ fn device_to_device(from: OnDevice, to: OnDevice, bytes: u64) -> Result<Route> {
 }
 
 /// The host's end of a copy, where it lies in pinned or mapped memory.
-struct Pinned {
+struct HostEnd {
     memory: Arc<HostMemory>,
     offset_bytes: u64,
     /// Given as a plain slice, which its owner may use again as soon as the copy returns.
     borrowed: bool,
 }
 
-impl Pinned {
+impl HostEnd {
     fn of_slice(address: usize, bytes: usize) -> Option<Self> {
         locate::containing(address, bytes).map(|(memory, offset_bytes)| Self { memory, offset_bytes, borrowed: true })
     }
@@ -180,7 +180,7 @@ impl Pinned {
         } else {
             self.memory.settle(Some(gpu), access)?;
         }
-        let host = Linear::new(gpu, &import, self.offset_bytes);
+        let host = BufferOffset::new(gpu, &import, self.offset_bytes);
         let (kind, from, to) = match access {
             Access::Read => (ActivityKind::HostToDevice, host, device.linear()),
             Access::Write => (ActivityKind::DeviceToHost, device.linear(), host),
@@ -198,7 +198,7 @@ impl Pinned {
     }
 }
 
-fn host_to_device(source: &Origin<'_>, to: OnDevice, bytes: u64) -> Result<Route> {
+fn host_to_device(source: &ReadEnd<'_>, to: OnDevice, bytes: u64) -> Result<Route> {
     if let Some(route) = source.pinned().map_or(Ok(None), |pinned| pinned.copy_directly(&to, bytes, Access::Read))? {
         return Ok(route);
     }
@@ -217,7 +217,7 @@ fn host_to_device(source: &Origin<'_>, to: OnDevice, bytes: u64) -> Result<Route
     by(route, &to.0.gpu, ActivityKind::HostToDevice, bytes, || to.upload(0, data))
 }
 
-fn device_to_host(from: OnDevice, mut target: Goal<'_>, bytes: u64) -> Result<Route> {
+fn device_to_host(from: OnDevice, mut target: WriteEnd<'_>, bytes: u64) -> Result<Route> {
     let (gpu, pinned) = (&from.0.gpu, target.pinned());
     if let Some(route) = pinned.as_ref().map_or(Ok(None), |pinned| pinned.copy_directly(&from, bytes, Access::Write))? {
         return Ok(route);
@@ -231,14 +231,14 @@ fn device_to_host(from: OnDevice, mut target: Goal<'_>, bytes: u64) -> Result<Ro
         });
     }
     by(Route::Staged, gpu, ActivityKind::DeviceToHost, bytes, || match pinned {
-        Some(Pinned { memory, offset_bytes, borrowed: false }) if !gpu.is_recording() => {
+        Some(HostEnd { memory, offset_bytes, borrowed: false }) if !gpu.is_recording() => {
             memory.receive_later(from.linear(), offset_bytes, bytes)
         }
         _ => Download::new(from.linear(), bytes).finish_into(target.host_bytes()?),
     })
 }
 
-fn host_to_host(source: &Origin<'_>, mut target: Goal<'_>, bytes: u64) -> Result<Route> {
+fn host_to_host(source: &ReadEnd<'_>, mut target: WriteEnd<'_>, bytes: u64) -> Result<Route> {
     // Filling managed memory is the host's own business, and no part of a GPU's timeline.
     let pinned =
         source.pinned().or_else(|| target.pinned()).filter(|pinned| pinned.memory.kind != super::MemoryKind::Managed);
@@ -268,7 +268,7 @@ impl Region {
     }
 }
 
-impl Origin<'_> {
+impl ReadEnd<'_> {
     fn bytes(&self) -> u64 {
         match self {
             Self::Pageable(bytes) => bytes.len() as u64,
@@ -281,10 +281,10 @@ impl Origin<'_> {
         if let Self::Region(region) = self { region.on_device() } else { None }
     }
 
-    fn pinned(&self) -> Option<Pinned> {
+    fn pinned(&self) -> Option<HostEnd> {
         match self {
-            Self::Pageable(bytes) => Pinned::of_slice(bytes.as_ptr().addr(), bytes.len()),
-            Self::Region(region) => Pinned::of_region(region),
+            Self::Pageable(bytes) => HostEnd::of_slice(bytes.as_ptr().addr(), bytes.len()),
+            Self::Region(region) => HostEnd::of_region(region),
             Self::Texture(_) => None,
         }
     }
@@ -299,15 +299,15 @@ impl Origin<'_> {
     }
 }
 
-impl Goal<'_> {
+impl WriteEnd<'_> {
     pub(super) fn on_device(&self) -> Option<OnDevice> {
         if let Self::Region(region) = self { region.on_device() } else { None }
     }
 
-    fn pinned(&mut self) -> Option<Pinned> {
+    fn pinned(&mut self) -> Option<HostEnd> {
         match self {
-            Self::Pageable(bytes) => Pinned::of_slice(bytes.as_raw_element_ptr().addr().get(), bytes.len()),
-            Self::Region(region) => Pinned::of_region(region),
+            Self::Pageable(bytes) => HostEnd::of_slice(bytes.as_raw_element_ptr().addr().get(), bytes.len()),
+            Self::Region(region) => HostEnd::of_region(region),
             Self::Texture(_) => None,
         }
     }
@@ -331,9 +331,9 @@ impl<T> CopySource<'_, T> {
 impl<T> CopyTarget<'_, T> {
     pub(super) fn len(&self) -> usize {
         let bytes = match &self.0 {
-            Goal::Pageable(bytes) => bytes.len() as u64,
-            Goal::Region(region) => region.bytes,
-            Goal::Texture(image) => image.bytes(),
+            WriteEnd::Pageable(bytes) => bytes.len() as u64,
+            WriteEnd::Region(region) => region.bytes,
+            WriteEnd::Texture(image) => image.bytes(),
         };
         (bytes / size_of::<T>().max(1) as u64) as usize
     }
@@ -350,19 +350,19 @@ macro_rules! ends {
 }
 
 ends! { CopySource:
-    [] &'a [T], |slice| Origin::Pageable(bytemuck::cast_slice(slice));
-    [] &'a Vec<T>, |vec| Origin::Pageable(bytemuck::cast_slice(vec));
-    [const N: usize] &'a [T; N], |array| Origin::Pageable(bytemuck::cast_slice(array));
-    [K] &'a Buffer<T, K>, |buffer| Origin::Region(buffer.region.clone());
-    [] Slice<'a, T>, |slice| Origin::Region(slice.region);
-    [] &'a Texture<T>, |texture| Origin::Texture(texture.image.clone());
+    [] &'a [T], |slice| ReadEnd::Pageable(bytemuck::cast_slice(slice));
+    [] &'a Vec<T>, |vec| ReadEnd::Pageable(bytemuck::cast_slice(vec));
+    [const N: usize] &'a [T; N], |array| ReadEnd::Pageable(bytemuck::cast_slice(array));
+    [K] &'a Buffer<T, K>, |buffer| ReadEnd::Region(buffer.region.clone());
+    [] Slice<'a, T>, |slice| ReadEnd::Region(slice.region);
+    [] &'a Texture<T>, |texture| ReadEnd::Texture(texture.image.clone());
 }
 
 ends! { CopyTarget:
-    [] &'a mut [T], |slice| Goal::Pageable(WriteOnly::from_mut(bytemuck::cast_slice_mut(slice)));
-    [] &'a mut Vec<T>, |vec| Goal::Pageable(WriteOnly::from_mut(bytemuck::cast_slice_mut(vec)));
-    [const N: usize] &'a mut [T; N], |array| Goal::Pageable(WriteOnly::from_mut(bytemuck::cast_slice_mut(array)));
-    [K] &'a mut Buffer<T, K>, |buffer| Goal::Region(buffer.region.clone());
-    [] SliceMut<'a, T>, |slice| Goal::Region(slice.region);
-    [] &'a mut Texture<T>, |texture| Goal::Texture(texture.image.clone());
+    [] &'a mut [T], |slice| WriteEnd::Pageable(WriteOnly::from_mut(bytemuck::cast_slice_mut(slice)));
+    [] &'a mut Vec<T>, |vec| WriteEnd::Pageable(WriteOnly::from_mut(bytemuck::cast_slice_mut(vec)));
+    [const N: usize] &'a mut [T; N], |array| WriteEnd::Pageable(WriteOnly::from_mut(bytemuck::cast_slice_mut(array)));
+    [K] &'a mut Buffer<T, K>, |buffer| WriteEnd::Region(buffer.region.clone());
+    [] SliceMut<'a, T>, |slice| WriteEnd::Region(slice.region);
+    [] &'a mut Texture<T>, |texture| WriteEnd::Texture(texture.image.clone());
 }

@@ -11,7 +11,7 @@ use wgpu::{BufferUsages, WriteOnly};
 use super::buffer::bytes_of;
 use super::device::USAGE;
 use super::pinned::Allowance;
-use super::transfer::{self, Download, Linear};
+use super::transfer::{self, BufferOffset, Download};
 use super::{Buffer, Identity, Memory, MemoryKind, locate};
 use crate::gpu::host::Pages;
 use crate::gpu::{ActivityKind, Error, Gpu, Result, Ticket};
@@ -146,7 +146,7 @@ impl HostMemory {
             if mirror.age == Age::Newer {
                 // SAFETY: as above, for the launch that wrote the mirror.
                 let target = unsafe { WriteOnly::new(self.pages.range(0, self.bytes)) };
-                Download::new(Linear::new(&mirror.gpu, &mirror.buffer, 0), self.bytes).finish_into(target)?;
+                Download::new(BufferOffset::new(&mirror.gpu, &mirror.buffer, 0), self.bytes).finish_into(target)?;
                 mirror.age = Age::Same;
             }
             if access == Access::Write {
@@ -157,7 +157,7 @@ impl HostMemory {
     }
 
     /// Queues a staged copy into the pages, without waiting for it.
-    pub(super) fn receive_later(&self, source: Linear<'_>, offset_bytes: u64, bytes: u64) -> Result<()> {
+    pub(super) fn receive_later(&self, source: BufferOffset<'_>, offset_bytes: u64, bytes: u64) -> Result<()> {
         let state = &mut *self.state.lock();
         let covers = |range: &Range<u64>| offset_bytes <= range.start && range.end <= offset_bytes + bytes;
         state.inbound.take_if(|(range, _)| covers(range));
@@ -192,7 +192,11 @@ impl HostMemory {
                 }
             };
             // SAFETY: the pages are settled, and the launch's borrow keeps writers away.
-            transfer::upload(unsafe { self.pages.range(0, self.bytes).as_ref() }, Linear::new(gpu, &buffer, 0), false)?;
+            transfer::upload(
+                unsafe { self.pages.range(0, self.bytes).as_ref() },
+                BufferOffset::new(gpu, &buffer, 0),
+                false,
+            )?;
             state.mirror = Some(Mirror { gpu: gpu.clone(), buffer: buffer.clone(), age: Age::Same });
             Ok((buffer, false))
         })

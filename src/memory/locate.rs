@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use bytemuck::Pod;
 use parking_lot::RwLock;
 
-use super::copy::Origin;
+use super::copy::ReadEnd;
 use super::host::HostMemory;
 use super::{CopySource, Memory};
 use crate::gpu::Gpu;
@@ -64,9 +64,9 @@ pub(super) fn containing(address: usize, bytes: usize) -> Option<(Arc<HostMemory
 /// Where a buffer, texture or host slice lives.
 pub fn locate<'a, T: Pod>(memory: impl Into<CopySource<'a, T>>) -> Place {
     match memory.into().0 {
-        Origin::Pageable(bytes) => locate_pointer(bytes.as_ptr()),
-        Origin::Texture(image) => Place { kind: MemoryKind::Texture, gpu: Some(image.gpu.clone()), direct: true },
-        Origin::Region(region) => match region.memory {
+        ReadEnd::Pageable(bytes) => locate_pointer(bytes.as_ptr()),
+        ReadEnd::Texture(image) => Place { kind: MemoryKind::Texture, gpu: Some(image.gpu.clone()), direct: true },
+        ReadEnd::Region(region) => match region.memory {
             Memory::Device(memory) => Place { kind: memory.kind, gpu: Some(memory.gpu.clone()), direct: true },
             Memory::Host(memory) => host_place(&memory),
         },

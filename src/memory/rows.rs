@@ -5,7 +5,7 @@ use std::ops::Range;
 use wgpu::BufferUsages;
 
 use super::Image;
-use super::transfer::Linear;
+use super::transfer::BufferOffset;
 use crate::gpu::{Builtin, Result, Ticket};
 use crate::hardware::MIB;
 
@@ -28,7 +28,7 @@ impl Image {
     }
 
     /// Queues the copy. `linear` must start on a word, and have room to end on one.
-    pub(super) fn copy_rows(&self, linear: Linear<'_>, way: Way) -> Result<Ticket> {
+    pub(super) fn copy_rows(&self, linear: BufferOffset<'_>, way: Way) -> Result<Ticket> {
         let [_, height, depth] = self.size();
         let rows = height * depth;
         if !self.row_bytes().is_multiple_of(wgpu::COPY_BYTES_PER_ROW_ALIGNMENT) {
@@ -42,7 +42,7 @@ impl Image {
         &self,
         encoder: &mut wgpu::CommandEncoder,
         rows: Range<u32>,
-        buffer: Linear<'_>,
+        buffer: BufferOffset<'_>,
         pitch: u32,
         way: Way,
     ) {
@@ -71,7 +71,7 @@ impl Image {
     }
 
     /// A kernel adds or removes the padding, a band of rows at a time.
-    fn copy_through_padding(&self, linear: Linear<'_>, rows: u32, way: Way) -> Result<Ticket> {
+    fn copy_through_padding(&self, linear: BufferOffset<'_>, rows: u32, way: Way) -> Result<Ticket> {
         let gpu = &self.gpu;
         let row_bytes = self.row_bytes();
         let pitch = row_bytes.next_multiple_of(PLACEMENT_BYTES);
@@ -100,7 +100,7 @@ impl Image {
                 gpu.dispatch_builtin(&mut encoder.begin_compute_pass(&Default::default()), pipeline, resources, groups);
             };
             let copy_band = |encoder: &mut wgpu::CommandEncoder| {
-                self.encode_rows(encoder, first..first + count, Linear::new(gpu, &padded, 0), pitch, way);
+                self.encode_rows(encoder, first..first + count, BufferOffset::new(gpu, &padded, 0), pitch, way);
             };
             ticket = gpu.submit(|encoder| match way {
                 Way::IntoTexture => {

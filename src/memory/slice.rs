@@ -122,7 +122,7 @@ impl<'a, T: Pod> Slice<'a, T> {
 
         // SAFETY: the capacity holds `bytes`, and `WriteOnly` never reads them. Zeroing first would cost a pass.
         let target = unsafe { WriteOnly::new(std::ptr::NonNull::slice_from_raw_parts(start, bytes)) };
-        copy::between(copy::Origin::Region(self.region.clone()), copy::Goal::Pageable(target))?;
+        copy::between(copy::ReadEnd::Region(self.region.clone()), copy::WriteEnd::Pageable(target))?;
         // SAFETY: a copy that succeeds writes every byte, and any bytes are a valid `Pod`.
         unsafe { elements.set_len(len) };
         Ok(elements)

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use wgpu::{TextureDimension, TextureFormat, TextureUsages};
 
-use super::copy::{Goal, OnDevice, Origin, between};
+use super::copy::{OnDevice, ReadEnd, WriteEnd, between};
 use super::rows::Way;
 use super::{DeviceMemory, Identity, Memory, MemoryKind, Region, Route, Slice};
 use crate::gpu::{ActivityKind, Error, Gpu, Result};
@@ -119,7 +119,7 @@ impl<T: Pod> Texture<T> {
     /// Waits for the texels and copies them into a new `Vec`.
     pub fn to_vec(&self) -> Result<Vec<T>> {
         let linear = self.image.scratch()?;
-        self.image.copy_to(Goal::Region(linear.clone()))?;
+        self.image.copy_to(WriteEnd::Region(linear.clone()))?;
         Slice::new(linear).to_vec()
     }
 
@@ -164,21 +164,21 @@ impl Image {
             && self.bytes().is_multiple_of(4)
     }
 
-    pub(super) fn copy_to(&self, target: Goal<'_>) -> Result<Route> {
+    pub(super) fn copy_to(&self, target: WriteEnd<'_>) -> Result<Route> {
         if let Some(linear) = target.on_device().filter(|linear| self.can_reach(linear)) {
             return self.exchange(&linear, Way::OutOfTexture);
         }
         let scratch = self.scratch()?;
         scratch.on_device().map(|linear| self.exchange(&linear, Way::OutOfTexture)).transpose()?;
-        between(Origin::Region(scratch), target)
+        between(ReadEnd::Region(scratch), target)
     }
 
-    pub(super) fn copy_from(&self, source: Origin<'_>) -> Result<Route> {
+    pub(super) fn copy_from(&self, source: ReadEnd<'_>) -> Result<Route> {
         if let Some(linear) = source.on_device().filter(|linear| self.can_reach(linear)) {
             return self.exchange(&linear, Way::IntoTexture);
         }
         let scratch = self.scratch()?;
-        let route = between(source, Goal::Region(scratch.clone()))?;
+        let route = between(source, WriteEnd::Region(scratch.clone()))?;
         scratch.on_device().map(|linear| self.exchange(&linear, Way::IntoTexture)).transpose()?;
         Ok(route)
     }

@@ -12,13 +12,13 @@ const WORD_BYTES: u64 = wgpu::COPY_BUFFER_ALIGNMENT;
 
 /// A position in a wgpu buffer.
 #[derive(Clone, Copy)]
-pub(super) struct Linear<'a> {
+pub(super) struct BufferOffset<'a> {
     pub(super) gpu: &'a Gpu,
     pub(super) buffer: &'a wgpu::Buffer,
     pub(super) offset_bytes: u64,
 }
 
-impl<'a> Linear<'a> {
+impl<'a> BufferOffset<'a> {
     pub(super) fn new(gpu: &'a Gpu, buffer: &'a wgpu::Buffer, offset_bytes: u64) -> Self {
         Self { gpu, buffer, offset_bytes }
     }
@@ -42,8 +42,8 @@ fn chunk_bytes(gpu: &Gpu, bytes: u64) -> u64 {
 }
 
 /// Queues a write of `data` at any offset. With `at_once`, no part of it is held back in the batch.
-pub(super) fn upload(data: &[u8], target: Linear<'_>, at_once: bool) -> Result<Ticket> {
-    let Linear { gpu, buffer, offset_bytes } = target;
+pub(super) fn upload(data: &[u8], target: BufferOffset<'_>, at_once: bool) -> Result<Ticket> {
+    let BufferOffset { gpu, buffer, offset_bytes } = target;
     if data.len() <= MAX_BATCHED_BYTES {
         return gpu.write_small(buffer, offset_bytes, data, at_once).map(|()| Ticket::BATCHED);
     }
@@ -72,7 +72,7 @@ pub(super) struct Download {
 }
 
 impl Download {
-    pub(super) fn new(source: Linear<'_>, bytes: u64) -> Self {
+    pub(super) fn new(source: BufferOffset<'_>, bytes: u64) -> Self {
         let wanted = source.offset_bytes..source.offset_bytes + bytes;
         Self {
             gpu: source.gpu.clone(),

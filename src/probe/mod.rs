@@ -35,9 +35,9 @@ use crate::gpu::{Clock, Counter, Error, Gpu, Result};
 use harness::context::Context;
 use harness::gauge::Gauge;
 use harness::kernels::Kernels;
-use harness::queue::{Queue, Tally};
+use harness::queue::{Queue, WorkCounts};
 use harness::ramp;
-use harness::sampler::Sampler;
+use harness::sampler::TimeSampler;
 use harness::settings::{self, Settings, Speed};
 use schedule::{Runner, Schedule};
 
@@ -154,7 +154,7 @@ fn run_on_schedule(
     let error = match prepare(gpu, plan) {
         Ok((queue, gauge, mut settings)) => {
             resize(&mut settings);
-            let sampler = Sampler::new(queue, gauge, &settings, &plan.interrupt);
+            let sampler = TimeSampler::new(queue, gauge, &settings, &plan.interrupt);
             let mut runner = Runner::new(Context::new(gpu, sampler, observer, map), plan, schedule, start);
             runner.run();
             map = runner.findings();
@@ -202,7 +202,7 @@ fn cost(gpu: &Gpu, before: [u64; 5], queue: &Queue) -> Cost {
     let [round_trips, all_submissions, heartbeats, bus_bytes, pipelines] =
         std::array::from_fn(|index| gpu.counted(COUNTERS[index]) - before[index]);
     let submissions = all_submissions.saturating_sub(heartbeats);
-    let Tally { timed_runs, array_bytes, lap_loads, summed_words } = queue.tally;
+    let WorkCounts { timed_runs, array_bytes, lap_loads, summed_words } = queue.tally;
     Cost { round_trips, submissions, timed_runs, bus_bytes, array_bytes, lap_loads, summed_words, pipelines }
 }
 

@@ -6,14 +6,14 @@ use rayon::prelude::*;
 
 use super::Op;
 use super::races::{Between, Outward, Races, Watch, Within};
-use super::replay::{Divergence, GroupTrace, MAX_LANES, Observer, Request, lanes_in, replay};
+use super::replay::{Divergence, GroupTrace, MAX_LANES, Request, TraceObserver, lanes_in, replay};
 use super::traffic::{self, Tally};
 use crate::hardware::Architecture;
 use crate::shader::sites::Legend;
 
 /// The first access out of bounds at a site, and how many there were.
 #[derive(Clone, Copy)]
-pub(super) struct Stray {
+pub(super) struct OutOfBounds {
     pub(super) group: u64,
     pub(super) invocation: u32,
     pub(super) index: u32,
@@ -27,7 +27,7 @@ pub(super) struct Evidence {
     /// By site.
     pub(super) tallies: Vec<Tally>,
     /// By site, and whether a `select` discarded the value.
-    pub(super) strays: BTreeMap<(usize, bool), Stray>,
+    pub(super) out_of_bounds: BTreeMap<(usize, bool), OutOfBounds>,
     /// By the barrier's place in the source, with the first workgroup.
     pub(super) divergences: BTreeMap<Option<usize>, (u64, Divergence)>,
     pub(super) races: Races,
@@ -41,13 +41,13 @@ impl Evidence {
         Self { tallies: vec![Tally::default(); legend.sites.len()], lanes, ..Self::default() }
     }
 
-    fn add_stray(&mut self, key: (usize, bool), stray: Stray) {
-        self.strays.entry(key).and_modify(|known| known.count += stray.count).or_insert(stray);
+    fn add_out_of_bounds(&mut self, key: (usize, bool), outside: OutOfBounds) {
+        self.out_of_bounds.entry(key).and_modify(|known| known.count += outside.count).or_insert(outside);
     }
 
     fn merge(&mut self, later: Self) {
         self.tallies.iter_mut().zip(later.tallies).for_each(|(tally, later)| tally.merge(later));
-        later.strays.into_iter().for_each(|(key, stray)| self.add_stray(key, stray));
+        later.out_of_bounds.into_iter().for_each(|(key, outside)| self.add_out_of_bounds(key, outside));
         for (key, divergence) in later.divergences {
             self.divergences.entry(key).or_insert(divergence);
         }
@@ -65,16 +65,16 @@ struct Worker<'a> {
     evidence: Evidence,
 }
 
-impl Observer for Worker<'_> {
+impl TraceObserver for Worker<'_> {
     fn request(&mut self, request: &Request) {
         traffic::count(request, self.legend, self.arch, &mut self.evidence.tallies[request.site]);
         self.within.request(request, self.legend.sites[request.site].op == Op::Store);
         for lane in lanes_in(request.out_of_bounds) {
             let (invocation, index, depth) =
                 (request.first_invocation + lane as u32, request.offsets[lane], request.depths[lane]);
-            self.evidence.add_stray(
+            self.evidence.add_out_of_bounds(
                 (request.site, request.discarded >> lane & 1 == 1),
-                Stray { group: self.group, invocation, index, depth, count: 1 },
+                OutOfBounds { group: self.group, invocation, index, depth, count: 1 },
             );
         }
     }

@@ -1,6 +1,6 @@
 //! The findings that make a kernel wrong: races, accesses out of bounds and divergent barriers.
 
-use super::analysis::{Evidence, Stray};
+use super::analysis::{Evidence, OutOfBounds};
 use super::races::{Clash, Party, Race};
 use super::replay::Divergence;
 use super::subject::{Subject, counted};
@@ -9,9 +9,10 @@ use crate::shader::access::Step;
 
 pub(super) fn findings(subject: &Subject<'_>, evidence: &Evidence) -> Vec<Finding> {
     let races = evidence.races.0.iter().map(|(&(.., clash), found)| race(subject, clash, found));
-    let strays = evidence.strays.iter().map(|(&(site, discarded), found)| stray(subject, site, discarded, found));
+    let out_of_bounds =
+        evidence.out_of_bounds.iter().map(|(&(site, discarded), found)| outside(subject, site, discarded, found));
     let barriers = evidence.divergences.values().map(|(group, found)| divergence(subject, *group, found));
-    races.chain(strays).chain(barriers).collect()
+    races.chain(out_of_bounds).chain(barriers).collect()
 }
 
 fn again(count: u64) -> String {
@@ -82,7 +83,7 @@ fn indexed(subject: &Subject<'_>, site: usize, depth: usize) -> (String, u64) {
     (format!("`{name}`"), 0)
 }
 
-fn stray(subject: &Subject<'_>, site: usize, discarded: bool, found: &Stray) -> Finding {
+fn outside(subject: &Subject<'_>, site: usize, discarded: bool, found: &OutOfBounds) -> Finding {
     let ((what, len), about) = (indexed(subject, site, found.depth.into()), subject.site(site).0);
     let half = 1 << (subject.legend.format.offset_bits() - 1);
     let index = match found.index as i32 {

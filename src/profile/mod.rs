@@ -34,14 +34,14 @@ pub use result::{Counts, Finding, KernelSummary, Position, Profile, RequestShape
 
 use crate::gpu::{AdapterInfo, Error, Gpu, KernelResources, Result, kernel_resources};
 use crate::hardware::{Architecture, Banks, Block, Bytes, Occupancy};
-use crate::launch::{Launch, Thing, volume};
+use crate::launch::{BoundResource, Launch, volume};
 use crate::probe::Map;
 use crate::shader::rewrite::trace::trace;
 use crate::shader::sites::Legend;
 pub use crate::shader::sites::{MemorySpace, Op};
 use crate::shader::{Entry, Variable, on_deep_stack};
 use races::Watch;
-use subject::{Extent, Subject, counted};
+use subject::{BoundSize, Subject, counted};
 use tracer::{GROUP_LIMIT_BYTES, Traced, Tracer};
 
 /// How to profile.
@@ -204,10 +204,11 @@ fn trace_grid(
     Ok((legend, traced, Vec::from_iter(gaps)))
 }
 
-fn extent(launch: &Launch<'_>, variable: &Variable) -> Result<Extent> {
-    let thing = &launch.supplied(variable)?.thing;
-    let texels = if let Thing::Texture(image) = thing { Some((image.size(), image.texel_bytes)) } else { None };
-    Ok(Extent { bytes: thing.bytes(), texels })
+fn extent(launch: &Launch<'_>, variable: &Variable) -> Result<BoundSize> {
+    let resource = &launch.supplied(variable)?.resource;
+    let texels =
+        if let BoundResource::Texture(image) = resource { Some((image.size(), image.texel_bytes)) } else { None };
+    Ok(BoundSize { bytes: resource.bytes(), texels })
 }
 
 /// What the adapter's driver makes of the kernel, unless another maker's rules are asked for.

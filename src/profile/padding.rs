@@ -60,7 +60,7 @@ pub(super) fn best(subject: &Subject<'_>, site: usize, tallies: &[Tally]) -> Opt
             .iter()
             .zip(&subject.legend.sites)
             .filter(|(tally, site)| site.place == about.place && !tally.kept.is_empty());
-        let of_site = |(tally, site): (&Tally, &crate::shader::sites::Site)| {
+        let of_site = |(tally, site): (&Tally, &crate::shader::sites::AccessSite)| {
             let replayed = tally.kept.iter().map(|(bytes, lanes)| {
                 let lanes = lanes.iter().map(|(lane, offset)| (*lane, moved(*offset)));
                 f64::from(banks.wavefronts(lanes, bytes.next_power_of_two(), site.op == Op::Load).conflicts)

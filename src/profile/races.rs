@@ -46,7 +46,7 @@ const KINDS: [(MemorySpace, Barrier); 3] = [
     (MemorySpace::Global, Barrier::STORAGE),
     (MemorySpace::Texture, Barrier::TEXTURE),
 ];
-/// What a [`Record`] has room for.
+/// What a [`ShadowEntry`] has room for.
 const MAX_WATCHED: usize = 1 << 14;
 
 /// The sites of a kernel that touch variables that it stores to.
@@ -322,9 +322,9 @@ impl<'a> Within<'a> {
 /// The access that a grain remembers. From the top: its invocation's number among those traced plus one, a hash
 /// of the value (0 if it is unknown, or its workgroup also did something else there), its site, and two flags.
 #[derive(Clone, Copy)]
-struct Record(u64);
+struct ShadowEntry(u64);
 
-impl Record {
+impl ShadowEntry {
     const WRITES: u64 = 1;
     const DISCARDED: u64 = 2;
     const HASH: u64 = 0xffff << 16;
@@ -366,7 +366,7 @@ impl<'a> Between<'a> {
         Self { watch, invocations, shadows: vec![Vec::new(); places], groups: Vec::new(), races: Races::default() }
     }
 
-    /// How many workgroups a [`Record`] can number.
+    /// How many workgroups a [`ShadowEntry`] can number.
     pub(super) fn most_groups(invocations: u32) -> u64 {
         u64::from(u32::MAX / invocations) - 1
     }
@@ -384,7 +384,7 @@ impl<'a> Between<'a> {
 
     fn enter(&mut self, first_number: u32, touch: &Touch) {
         let (watched, grains) = self.watch.grains(touch);
-        let (new, mut found) = (Record::new(first_number + u32::from(touch.invocation), watched, touch), None);
+        let (new, mut found) = (ShadowEntry::new(first_number + u32::from(touch.invocation), watched, touch), None);
         for grain in grains {
             let (blocks, block) = (&mut self.shadows[watched.place], grain as usize / SHADOW_GRAINS);
             if blocks.get(block).is_none_or(Vec::is_empty) {
@@ -393,9 +393,10 @@ impl<'a> Between<'a> {
                 crate::gpu::host::prefer_huge_pages(&mut blocks[block]);
             }
             let cell = &mut blocks[block][grain as usize % SHADOW_GRAINS];
-            let old = Record(*cell);
-            let (is_own, either_writes) = (old.0 >> 32 > first_number.into(), touch.writes || old.has(Record::WRITES));
-            let discarded = touch.discarded || old.has(Record::DISCARDED);
+            let old = ShadowEntry(*cell);
+            let (is_own, either_writes) =
+                (old.0 >> 32 > first_number.into(), touch.writes || old.has(ShadowEntry::WRITES));
+            let discarded = touch.discarded || old.has(ShadowEntry::DISCARDED);
             if old.0 != 0 && !is_own && either_writes {
                 let clash = if discarded {
                     Clash::DiscardedLoad
@@ -406,13 +407,13 @@ impl<'a> Between<'a> {
                 };
                 found = found.into_iter().chain([(clash, old)]).min_by_key(|(clash, _)| *clash);
             }
-            let weight = |record: Record| {
+            let weight = |record: ShadowEntry| {
                 u8::from(record.0 != 0)
-                    + u8::from(record.0 != 0 && !record.has(Record::DISCARDED))
-                    + u8::from(record.has(Record::WRITES))
+                    + u8::from(record.0 != 0 && !record.has(ShadowEntry::DISCARDED))
+                    + u8::from(record.has(ShadowEntry::WRITES))
             };
             let is_mixed = old.0 != 0 && either_writes && !discarded && !old.is_same_value(new);
-            *cell = if weight(new) > weight(old) { new.0 } else { old.0 } & !(u64::from(is_mixed) * Record::HASH);
+            *cell = if weight(new) > weight(old) { new.0 } else { old.0 } & !(u64::from(is_mixed) * ShadowEntry::HASH);
         }
         if let Some((clash, old)) = found {
             self.report(clash, [old, new], touch.offset_bytes);
@@ -420,8 +421,8 @@ impl<'a> Between<'a> {
     }
 
     #[cold]
-    fn report(&mut self, clash: Clash, records: [Record; 2], offset_bytes: u32) {
-        let parties = records.map(|Record(bits)| {
+    fn report(&mut self, clash: Clash, records: [ShadowEntry; 2], offset_bytes: u32) {
+        let parties = records.map(|ShadowEntry(bits)| {
             let (number, site) = ((bits >> 32) as u32 - 1, (bits as u16 >> 2) as usize);
             Party {
                 site: self.watch.sites[site].site,

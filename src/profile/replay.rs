@@ -2,7 +2,7 @@
 
 use naga::Barrier;
 
-use crate::shader::sites::{Event, Legend, SUBGROUP_SHIFT};
+use crate::shader::sites::{Legend, SUBGROUP_SHIFT, TraceEvent};
 
 pub(super) const MAX_LANES: usize = 64;
 const ENDED: u32 = u32::MAX;
@@ -44,7 +44,7 @@ pub(super) struct Divergence {
 }
 
 /// What follows a workgroup's events.
-pub(super) trait Observer {
+pub(super) trait TraceObserver {
     fn request(&mut self, request: &Request);
     fn barrier(&mut self, orders: Barrier);
     fn divergence(&mut self, divergence: Divergence);
@@ -117,7 +117,13 @@ impl Warp {
     }
 
     /// Runs until it waits at a barrier of the workgroup, or has ended.
-    fn run(&mut self, trace: GroupTrace<'_>, legend: &Legend, request: &mut Request, observer: &mut impl Observer) {
+    fn run(
+        &mut self,
+        trace: GroupTrace<'_>,
+        legend: &Legend,
+        request: &mut Request,
+        observer: &mut impl TraceObserver,
+    ) {
         let shift = legend.format.id_shift;
         self.stop = loop {
             let (least, most) = self.heads[..self.lanes]
@@ -127,23 +133,23 @@ impl Warp {
             let Some(event) = legend.events.get(id as usize) else { break None };
             let active = if most >> shift == id { self.all() } else { self.lanes_where(|head| head >> shift == id) };
             let words = match *event {
-                Event::Access(site) => {
+                TraceEvent::Access(site) => {
                     self.describe(trace, legend, site, active, request);
                     observer.request(request);
                     legend.sites[site].words()
                 }
-                Event::IterationEnd { .. } => {
+                TraceEvent::IterationEnd { .. } => {
                     match self.iterations.iter_mut().rfind(|(known, _)| *known == id) {
                         Some((_, count)) => *count += 1,
                         None => self.iterations.push((id, 1)),
                     }
                     1
                 }
-                Event::Barrier { orders: Barrier::SUB_GROUP, .. } => {
+                TraceEvent::Barrier { orders: Barrier::SUB_GROUP, .. } => {
                     self.phase = self.phase.wrapping_add(1);
                     1
                 }
-                Event::Barrier { .. } => break Some((id, active)),
+                TraceEvent::Barrier { .. } => break Some((id, active)),
             };
             self.advance(trace, active, words);
         };
@@ -180,12 +186,12 @@ impl Warp {
 
     /// The iterations since the last barrier, of the loops around the barrier `id`.
     fn iterations_around<'a>(&'a self, legend: &'a Legend, id: u32) -> impl Iterator<Item = &'a (u32, u32)> {
-        self.iterations.iter().filter(move |(end, _)| matches!(legend.events[*end as usize], Event::IterationEnd { first } if (first..*end).contains(&id)))
+        self.iterations.iter().filter(move |(end, _)| matches!(legend.events[*end as usize], TraceEvent::IterationEnd { first } if (first..*end).contains(&id)))
     }
 }
 
 /// Shows `observer` all that a workgroup did, in warps of `lanes`. Its columns must be whole.
-pub(super) fn replay(trace: GroupTrace<'_>, legend: &Legend, lanes: usize, observer: &mut impl Observer) {
+pub(super) fn replay(trace: GroupTrace<'_>, legend: &Legend, lanes: usize, observer: &mut impl TraceObserver) {
     let firsts = (0..trace.invocations).step_by(lanes);
     let mut warps: Vec<Warp> =
         firsts.map(|first| Warp::new(trace, first, lanes.min(trace.invocations - first))).collect();
@@ -207,7 +213,7 @@ pub(super) fn replay(trace: GroupTrace<'_>, legend: &Legend, lanes: usize, obser
         else {
             return;
         };
-        let Event::Barrier { orders, span } = legend.events[id as usize] else {
+        let TraceEvent::Barrier { orders, span } = legend.events[id as usize] else {
             unreachable!("warps stop only at barriers")
         };
         let is_in_step = |warp: &Warp| warp.iterations_around(legend, id).eq(leader.iterations_around(legend, id));

@@ -6,12 +6,12 @@ use super::{Finding, Options, Position, Rule, Severity};
 use crate::hardware::Architecture;
 use crate::launch::position;
 use crate::shader::access::Step;
-use crate::shader::sites::{Legend, Place, Site};
+use crate::shader::sites::{AccessSite, Legend, TracedVariable};
 use crate::shader::{Entry, Source};
 
 /// What is bound to a variable.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Extent {
+pub(super) struct BoundSize {
     pub(super) bytes: u64,
     /// For a texture: its texels along each axis, and the size of one.
     pub(super) texels: Option<([u32; 3], u32)>,
@@ -24,7 +24,7 @@ pub(super) struct Subject<'a> {
     pub(super) arch: &'a Architecture,
     pub(super) options: &'a Options,
     pub(super) groups: [u32; 3],
-    pub(super) bound: HashMap<&'a str, Extent>,
+    pub(super) bound: HashMap<&'a str, BoundSize>,
 }
 
 /// As many coordinates as the extents need.
@@ -64,12 +64,12 @@ impl Subject<'_> {
         self.position(start.map_or(naga::Span::UNDEFINED, |start| (start..start + self.entry.name.len()).into()))
     }
 
-    pub(super) fn site(&self, site: usize) -> (&Site, &Place) {
+    pub(super) fn site(&self, site: usize) -> (&AccessSite, &TracedVariable) {
         let site = &self.legend.sites[site];
         (site, &self.legend.places[site.place])
     }
 
-    pub(super) fn extent(&self, place: &Place) -> Extent {
+    pub(super) fn extent(&self, place: &TracedVariable) -> BoundSize {
         self.bound.get(place.name.as_str()).copied().unwrap_or_default()
     }
 

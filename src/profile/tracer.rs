@@ -9,11 +9,11 @@ use super::races::{Between, Watch};
 use super::replay::GroupTrace;
 use crate::gpu::Result;
 use crate::hardware::{Architecture, MIB};
-use crate::launch::{Kernel, Launch, Thing};
+use crate::launch::{BoundResource, Kernel, Launch};
 use crate::memory::{Device, Region, Slice, copy};
 use crate::shader::Entry;
 use crate::shader::rewrite::trace::{ROOM, TRACE};
-use crate::shader::sites::{Event, Legend};
+use crate::shader::sites::{Legend, TraceEvent};
 
 /// A slice's trace stays in the last cache of a CPU.
 const SLICE_WORDS: u64 = 2 * MIB;
@@ -70,7 +70,9 @@ fn sample(groups: u64, affordable: u64) -> Vec<Range<u64>> {
 
 impl<'a> Tracer<'a> {
     pub(super) fn run(&self) -> Result<Traced> {
-        let words = |event: &Event| if let Event::Access(site) = event { self.legend.sites[*site].words() } else { 1 };
+        let words = |event: &TraceEvent| {
+            if let TraceEvent::Access(site) = event { self.legend.sites[*site].words() } else { 1 }
+        };
 
         // Without loops, no event happens twice.
         let once = self.legend.events.iter().map(words).sum::<u32>() + 2;
@@ -93,13 +95,13 @@ impl<'a> Tracer<'a> {
     fn on_scratch(&self) -> Result<Launch<'a>> {
         let mut launch = self.launch.copied();
         for variable in &self.entry.variables {
-            let scratch = match &self.launch.supplied(variable)?.thing {
-                Thing::Region(region) if variable.written => Thing::Region(self.duplicate(region)?),
-                Thing::Texture(image) if variable.written => Thing::Texture(image.duplicate()?),
-                Thing::Paged(pager) => Thing::Paged(pager.duplicate()?),
+            let scratch = match &self.launch.supplied(variable)?.resource {
+                BoundResource::Region(region) if variable.written => BoundResource::Region(self.duplicate(region)?),
+                BoundResource::Texture(image) if variable.written => BoundResource::Texture(image.duplicate()?),
+                BoundResource::Paged(pager) => BoundResource::Paged(pager.duplicate()?),
                 _ => continue,
             };
-            launch = launch.with_thing(&variable.name, scratch);
+            launch = launch.with_resource(&variable.name, scratch);
         }
         Ok(launch)
     }
@@ -149,7 +151,7 @@ impl<'a> Tracer<'a> {
                 let slice =
                     scratch.copied().of(&self.traced_kernel).only(next..next + count).value(ROOM, [next as u32, rows]);
                 let launched = Instant::now();
-                slice.with_thing(TRACE, Thing::Region(trace.region.clone())).run()?;
+                slice.with_resource(TRACE, BoundResource::Region(trace.region.clone())).run()?;
                 words.resize(len.max(words.len()), 0);
                 trace.read(0, &mut words[..len])?;
                 spent.compiling.get_or_insert(launched.elapsed());

@@ -10,7 +10,7 @@ use crate::shader::sites::Legend;
 const KEPT_REQUESTS: usize = 256;
 
 /// The active lanes of one machine access, each with its byte offset.
-pub(super) type Lanes = Vec<(u32, u32)>;
+pub(super) type LaneOffsets = Vec<(u32, u32)>;
 
 /// All that is known of one site's requests.
 #[derive(Clone, Default)]
@@ -21,9 +21,9 @@ pub(super) struct Tally {
     /// Whether the lanes of any request differed in their offsets.
     pub(super) varies_by_lane: bool,
     /// The costliest request: its cost, and the bytes that a lane moves.
-    pub(super) worst: Option<(u32, u32, Lanes)>,
+    pub(super) worst: Option<(u32, u32, LaneOffsets)>,
     /// The first requests, with the bytes that a lane moves.
-    pub(super) kept: Vec<(u32, Lanes)>,
+    pub(super) kept: Vec<(u32, LaneOffsets)>,
 }
 
 impl Tally {
@@ -37,7 +37,7 @@ impl Tally {
         }
     }
 
-    fn note_cost(&mut self, cost: u32, bytes: u32, lanes: impl FnOnce() -> Lanes) {
+    fn note_cost(&mut self, cost: u32, bytes: u32, lanes: impl FnOnce() -> LaneOffsets) {
         if self.worst.as_ref().is_none_or(|(worst, ..)| cost > *worst) {
             self.worst = Some((cost, bytes, lanes()));
         }

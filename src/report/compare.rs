@@ -180,14 +180,14 @@ fn row(sides: &[Option<Side>], criteria: Criteria) -> Row {
 }
 
 /// One run's figures.
-struct Run<'a> {
+struct RunFigures<'a> {
     name: &'a str,
     report: &'a Report,
     adapter: &'a AdapterInfo,
     figures: Vec<Figure>,
 }
 
-impl<'a> Run<'a> {
+impl<'a> RunFigures<'a> {
     fn of((name, report): &'a (String, Report), (first_name, first): &(String, Report)) -> Result<Self, CompareError> {
         let (adapter, figures) = figures::of(report)
             .ok_or_else(|| CompareError(format!("{name} is not a result of probe, run or profile")))?;
@@ -210,9 +210,9 @@ impl<'a> Run<'a> {
     }
 }
 
-fn warnings(runs: &[&Run<'_>]) -> Vec<String> {
-    let compiler = |run: &Run<'_>| format!("{} {}", run.adapter.backend, run.adapter.driver);
-    let warning = |what: &str, applies: &dyn Fn(&Run<'_>) -> bool| {
+fn warnings(runs: &[&RunFigures<'_>]) -> Vec<String> {
+    let compiler = |run: &RunFigures<'_>| format!("{} {}", run.adapter.backend, run.adapter.driver);
+    let warning = |what: &str, applies: &dyn Fn(&RunFigures<'_>) -> bool| {
         let names: Vec<&str> = runs.iter().filter(|run| applies(run)).map(|run| run.name).collect();
         (!names.is_empty()).then(|| format!("{what}: {}.", some_of(&names)))
     };
@@ -227,7 +227,7 @@ fn warnings(runs: &[&Run<'_>]) -> Vec<String> {
 }
 
 /// For each figure that is not zero throughout, what each result has of it.
-fn sides_by_figure(results: &[Vec<Run<'_>>]) -> Vec<Vec<Option<Side>>> {
+fn sides_by_figure(results: &[Vec<RunFigures<'_>>]) -> Vec<Vec<Option<Side>>> {
     let mut places = HashMap::new();
     let mut by_figure: Vec<Vec<Vec<&Figure>>> = Vec::new();
     for (result, runs) in results.iter().enumerate() {
@@ -263,22 +263,23 @@ impl Comparison {
         if results.len() < 2 || results.iter().any(Vec::is_empty) {
             return Err(CompareError("it takes two results to compare".into()));
         }
-        let runs_of = |runs| <[_]>::iter(runs).map(|run| Run::of(run, &results[0][0])).collect();
-        let results: Vec<Vec<Run<'_>>> = results.iter().map(Vec::as_slice).map(runs_of).collect::<Result<_, _>>()?;
+        let runs_of = |runs| <[_]>::iter(runs).map(|run| RunFigures::of(run, &results[0][0])).collect();
+        let results: Vec<Vec<RunFigures<'_>>> =
+            results.iter().map(Vec::as_slice).map(runs_of).collect::<Result<_, _>>()?;
         for runs in &results {
             if let Some(other) = runs.iter().find(|run| !run.is_on_same_adapter(&runs[0])) {
                 let names = format!("{} and {}", runs[0].name, other.name);
                 return Err(CompareError(format!("{names} are on one side, but are of different adapters")));
             }
         }
-        let all_runs: Vec<&Run<'_>> = results.iter().flatten().collect();
+        let all_runs: Vec<&RunFigures<'_>> = results.iter().flatten().collect();
         let is_fleet =
             results.len() >= SMALLEST_FLEET && all_runs.iter().all(|run| run.is_on_same_adapter(all_runs[0]));
         let sides = sides_by_figure(&results);
         let tests = sides.iter().flat_map(|sides| &sides[1..]).flatten().filter(|side| side.figure.noise > 0.0).count();
         let criteria = Criteria { threshold, deviations: noise::deviations_allowed(tests), is_fleet };
 
-        let compared = |runs: &Vec<Run<'_>>| Compared {
+        let compared = |runs: &Vec<RunFigures<'_>>| Compared {
             name: if runs.len() > 1 {
                 format!("{} and {} more", runs[0].name, runs.len() - 1)
             } else {

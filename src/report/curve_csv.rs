@@ -17,7 +17,7 @@ pub struct LatencyCurve {
 #[error("{0}")]
 pub struct CurveError(String);
 
-struct Row {
+struct CsvRow {
     line: u64,
     cells: Vec<String>,
 }
@@ -28,7 +28,7 @@ struct Row {
 /// the columns by name and may give the size's unit; without one they are bytes, then latency.
 pub fn read_curve(text: &str) -> Result<LatencyCurve, CurveError> {
     let rows = rows(text)?;
-    let is_data = |row: &Row| {
+    let is_data = |row: &CsvRow| {
         row.cells.iter().filter(|cell| cell.starts_with(|c: char| c.is_ascii_digit() || "+-.".contains(c))).count() >= 2
     };
     let header = rows.iter().position(|row| !is_data(row) && named_columns(&row.cells).is_some());
@@ -59,7 +59,7 @@ pub fn read_curve(text: &str) -> Result<LatencyCurve, CurveError> {
         .into_iter()
         .find(|word| ["ns", "us", "µs", "ms", "s", "cycles", "clk", "ticks"].contains(&word.as_str()));
 
-    let data: Vec<&Row> = rows[first..].iter().filter(|row| Some(&row.cells) != names).collect();
+    let data: Vec<&CsvRow> = rows[first..].iter().filter(|row| Some(&row.cells) != names).collect();
     if let Some(row) = data.iter().find(|row| row.cells.len() > names.unwrap_or(&rows[first].cells).len()) {
         return Err(CurveError(format!(
             "line {} has more cells than the first row; quote numbers that hold a comma",
@@ -71,7 +71,7 @@ pub fn read_curve(text: &str) -> Result<LatencyCurve, CurveError> {
 }
 
 /// The rows that are neither empty nor comments, split at the delimiter that most lines have.
-fn rows(text: &str) -> Result<Vec<Row>, CurveError> {
+fn rows(text: &str) -> Result<Vec<CsvRow>, CurveError> {
     let lines = || {
         text.split(['\n', '\r'])
             .filter(|line| line.contains(|c: char| c.is_ascii_digit()) && !line.starts_with('#'))
@@ -97,7 +97,7 @@ fn rows(text: &str) -> Result<Vec<Row>, CurveError> {
             return Err(CurveError(format!("more than {MAX_ROWS} rows")));
         }
         if !cells.is_empty() {
-            rows.push(Row { line: record.position().map_or(0, csv::Position::line), cells });
+            rows.push(CsvRow { line: record.position().map_or(0, csv::Position::line), cells });
         }
     }
     Ok(rows)
@@ -136,10 +136,10 @@ fn size_unit(word: &str) -> Option<f64> {
 }
 
 /// One column's numbers, under whichever decimal mark suits every cell. `scale_bytes` makes it a column of sizes.
-fn column(rows: &[&Row], index: usize, scale_bytes: Option<f64>) -> Result<Vec<f64>, CurveError> {
-    let cell = |row: &Row| row.cells.get(index).cloned().unwrap_or_default();
+fn column(rows: &[&CsvRow], index: usize, scale_bytes: Option<f64>) -> Result<Vec<f64>, CurveError> {
+    let cell = |row: &CsvRow| row.cells.get(index).cloned().unwrap_or_default();
     let read = |mark: char| {
-        rows.iter().map(|row| number(&cell(row), mark, scale_bytes).ok_or(*row)).collect::<Result<Vec<f64>, &Row>>()
+        rows.iter().map(|row| number(&cell(row), mark, scale_bytes).ok_or(*row)).collect::<Result<Vec<f64>, &CsvRow>>()
     };
     let what = if scale_bytes.is_some() { "working set" } else { "latency" };
     match (read('.'), read(',')) {

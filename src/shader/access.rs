@@ -35,7 +35,7 @@ pub(super) enum Index {
 }
 
 #[derive(Clone)]
-pub(super) struct Link {
+pub(super) struct ChainLink {
     /// What is indexed.
     pub(super) base: Value,
     pub(super) index: Index,
@@ -43,9 +43,9 @@ pub(super) struct Link {
 }
 
 /// A pointer or value, as a root and the indexing of it, outermost first.
-pub(super) struct Chain {
+pub(super) struct AccessChain {
     pub(super) root: Value,
-    pub(super) links: Vec<Link>,
+    pub(super) links: Vec<ChainLink>,
 }
 
 impl Typed<'_> {
@@ -63,7 +63,7 @@ impl Typed<'_> {
         }
     }
 
-    pub(super) fn chain(&self, mut value: Value) -> Chain {
+    pub(super) fn chain(&self, mut value: Value) -> AccessChain {
         let mut links = Vec::new();
         loop {
             let (base, index) = match self.function.expressions[value] {
@@ -81,11 +81,11 @@ impl Typed<'_> {
                     Step::Index { stride_bytes, len, is_array: matches!(other, TypeInner::Array { .. }) }
                 }
             };
-            links.push(Link { base, index, step });
+            links.push(ChainLink { base, index, step });
             value = base;
         }
         links.reverse();
-        Chain { root: value, links }
+        AccessChain { root: value, links }
     }
 }
 
@@ -128,14 +128,14 @@ pub(crate) struct Piece {
 
 const WIDEST_PIECE_BYTES: u32 = 16;
 
-impl Chain {
+impl AccessChain {
     pub(super) fn computed(&self) -> impl Iterator<Item = Value> + '_ {
         self.links.iter().filter_map(|link| if let Index::Computed(index) = link.index { Some(index) } else { None })
     }
 
     /// The part of the offset that is the same for every access.
     pub(super) fn constant_bytes(&self) -> u32 {
-        let bytes = |link: &Link| match (&link.step, link.index) {
+        let bytes = |link: &ChainLink| match (&link.step, link.index) {
             (Step::Member { offset_bytes, .. }, _) => *offset_bytes,
             (Step::Index { stride_bytes, .. }, Index::Constant(index)) => stride_bytes.wrapping_mul(index),
             _ => 0,
@@ -145,7 +145,7 @@ impl Chain {
 
     /// The largest power of two, up to 16, that every computed part of the offset is a multiple of.
     pub(super) fn alignment_bytes(&self) -> u32 {
-        let stride = |link: &Link| match (&link.step, link.index) {
+        let stride = |link: &ChainLink| match (&link.step, link.index) {
             (Step::Index { stride_bytes, .. }, Index::Computed(_)) => *stride_bytes,
             _ => 0,
         };

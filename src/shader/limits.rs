@@ -25,7 +25,7 @@ pub(super) fn check_size(source: &Source) -> Result<(), ShaderError> {
 
 /// What is open within one pair of brackets.
 #[derive(Clone, Copy, Default)]
-struct Level {
+struct Bracket {
     /// Of the expression being read: its operators, and its deepest bracketed part.
     operators: u32,
     deepest_part: u32,
@@ -40,7 +40,7 @@ struct Level {
 /// Before parsing, since naga recurses.
 pub(super) fn check_text(source: &Source) -> Result<(), ShaderError> {
     check_size(source)?;
-    let (mut levels, mut comment_depth, mut last_word_was_else) = (vec![Level::default()], 0, false);
+    let (mut levels, mut comment_depth, mut last_word_was_else) = (vec![Bracket::default()], 0, false);
     for ((location, shown), line) in source.lines().zip(source.text().lines()) {
         let code = blank_comments(line, &mut comment_depth);
         let (mut rest, mut previous) = (code.as_str(), ' ');
@@ -52,7 +52,7 @@ pub(super) fn check_text(source: &Source) -> Result<(), ShaderError> {
             match token {
                 "(" | "[" | "{" => {
                     level.links += u32::from(token == "[");
-                    levels.push(Level::default());
+                    levels.push(Bracket::default());
                 }
                 ")" | "]" | "}" if top > 0 => {
                     let depth = 1 + level.deepest.max(level.operators + level.deepest_part);
@@ -62,8 +62,10 @@ pub(super) fn check_text(source: &Source) -> Result<(), ShaderError> {
                         if token == "}" { (0, 0) } else { (outer.operators, outer.deepest_part.max(depth)) };
                 }
                 "," | ";" => {
-                    *level =
-                        Level { deepest: level.deepest.max(level.operators + level.deepest_part), ..Level::default() }
+                    *level = Bracket {
+                        deepest: level.deepest.max(level.operators + level.deepest_part),
+                        ..Bracket::default()
+                    }
                 }
                 "else" => level.arms += 1,
                 "if" if !last_word_was_else => level.arms = 0,

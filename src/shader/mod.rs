@@ -13,7 +13,7 @@ mod known;
 mod layout;
 mod limits;
 mod preprocess;
-pub(crate) mod reach;
+pub(crate) mod ranges;
 pub(crate) mod rewrite;
 pub(crate) mod sites;
 mod source;

@@ -50,7 +50,7 @@ impl Preprocessor {
     /// Expands `text`, the contents of the file at `path`.
     pub fn expand(&self, path: impl AsRef<Path>, text: &str) -> Result<Source, ShaderError> {
         let path = path.as_ref();
-        let mut run = Run {
+        let mut run = Expansion {
             options: self,
             macros: self.defines.clone(),
             included: path.canonicalize().into_iter().collect(),
@@ -61,7 +61,7 @@ impl Preprocessor {
     }
 }
 
-struct Run<'a> {
+struct Expansion<'a> {
     options: &'a Preprocessor,
     macros: HashMap<String, String>,
     included: HashSet<PathBuf>,
@@ -77,7 +77,7 @@ struct Branch<'a> {
     in_else: bool,
 }
 
-impl Run<'_> {
+impl Expansion<'_> {
     fn file(&mut self, path: &Path, text: &str) -> Result<(), ShaderError> {
         let file: Arc<str> = path.display().to_string().into();
         self.output.files.push(path.into());

@@ -39,7 +39,7 @@ pub enum Op {
 
 /// A variable that is accessed.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Place {
+pub(crate) struct TracedVariable {
     pub(crate) name: String,
     pub(crate) space: MemorySpace,
     /// `None` where the bound memory decides.
@@ -48,7 +48,7 @@ pub(crate) struct Place {
 
 /// One access in the source. A texture counts as an array of 4-byte texels, x fastest.
 #[derive(Clone, Debug)]
-pub(crate) struct Site {
+pub(crate) struct AccessSite {
     pub(crate) span: naga::Span,
     /// A position in [`Legend::places`].
     pub(crate) place: usize,
@@ -69,7 +69,7 @@ pub(crate) struct Site {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Event {
+pub(crate) enum TraceEvent {
     /// A position in [`Legend::sites`].
     Access(usize),
     Barrier {
@@ -85,10 +85,10 @@ pub(crate) enum Event {
 /// The meaning of one traced kernel's words.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Legend {
-    pub(crate) places: Vec<Place>,
-    pub(crate) sites: Vec<Site>,
+    pub(crate) places: Vec<TracedVariable>,
+    pub(crate) sites: Vec<AccessSite>,
     /// By id.
-    pub(crate) events: Vec<Event>,
+    pub(crate) events: Vec<TraceEvent>,
     pub(crate) format: Format,
     /// Whether the header holds the size of a subgroup.
     pub(crate) uses_subgroups: bool,
@@ -123,7 +123,7 @@ impl Format {
     }
 }
 
-impl Site {
+impl AccessSite {
     pub(crate) fn words(&self) -> u32 {
         1 + u32::from(self.is_wide) + u32::from(self.has_value)
     }

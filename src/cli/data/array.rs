@@ -5,13 +5,13 @@ use gpumem::Error;
 use rayon::prelude::*;
 
 use super::form::{Leaf, Record, is_padding};
-use super::number::{Kind, Number, Value};
+use super::number::{Kind, Number, NumberValue};
 
 /// Records that one thread converts at a time.
 pub const PIECE: usize = 1 << 14;
 
 /// In C order.
-pub struct Array {
+pub struct NdArray {
     pub shape: Vec<usize>,
     /// One leaf with no path, unless the array is structured.
     pub record: Record,
@@ -35,7 +35,7 @@ pub fn remap(
     from_stride_bytes: usize,
     to_stride_bytes: usize,
     pairs: &[(&Leaf, &Leaf)],
-    adjust: impl Fn(Value) -> Value + Sync,
+    adjust: impl Fn(NumberValue) -> NumberValue + Sync,
 ) -> Result<Vec<u8>> {
     let mut converted = zeroed((bytes.len() / from_stride_bytes).checked_mul(to_stride_bytes))?;
     let pieces = converted.par_chunks_mut(PIECE * to_stride_bytes).zip(bytes.par_chunks(PIECE * from_stride_bytes));
@@ -54,7 +54,7 @@ pub fn remap(
     pieces.enumerate().map(convert).find_map_first(Result::err).map_or(Ok(converted), Err)
 }
 
-impl Array {
+impl NdArray {
     pub fn plain(shape: Vec<usize>, number: Number, bytes: Vec<u8>) -> Self {
         Self { shape, record: Record::packed(number, 1), bytes }
     }
@@ -69,7 +69,7 @@ impl Array {
         self,
         number: Number,
         to: &Record,
-        adjust: Option<&(dyn Fn(Value) -> Value + Sync)>,
+        adjust: Option<&(dyn Fn(NumberValue) -> NumberValue + Sync)>,
     ) -> Result<Vec<u8>> {
         let from = Record::packed(number, to.leaves.len());
         let pairs: Vec<_> = from.leaves.iter().zip(&to.leaves).collect();
@@ -139,7 +139,7 @@ impl Array {
         };
         let (width, mut opaque) = (number.bytes, [0; 8]);
         number.write(
-            if number.kind == Kind::Float { Value::Float(1.0) } else { Value::Int(number.max()) },
+            if number.kind == Kind::Float { NumberValue::Float(1.0) } else { NumberValue::Int(number.max()) },
             &mut opaque,
         )?;
         if number.big_endian {

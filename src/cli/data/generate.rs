@@ -5,7 +5,7 @@ use rayon::prelude::*;
 
 use super::array::PIECE;
 use super::form::Record;
-use super::number::{Kind, Value};
+use super::number::{Kind, NumberValue};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -29,12 +29,12 @@ impl Pattern {
             for element in bytes.chunks_exact_mut(record.stride_bytes) {
                 for leaf in &record.leaves {
                     let value = match (self, leaf.number.kind) {
-                        (Self::Rand, Kind::Float) => Value::Float(random.f32().into()),
-                        (Self::Rand, _) => Value::Int(
+                        (Self::Rand, Kind::Float) => NumberValue::Float(random.f32().into()),
+                        (Self::Rand, _) => NumberValue::Int(
                             random.u64(..int_limit.min(leaf.number.max().min(u64::MAX as i128 - 1) as u64 + 1)).into(),
                         ),
-                        (_, Kind::Float) => Value::Float(position as f64),
-                        _ => Value::Int(position as i128),
+                        (_, Kind::Float) => NumberValue::Float(position as f64),
+                        _ => NumberValue::Int(position as i128),
                     };
                     leaf.number.write(value, &mut element[leaf.offset_bytes..]).context("it counts too far")?;
                     position += 1;

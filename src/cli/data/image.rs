@@ -7,11 +7,11 @@ use std::path::Path;
 use anyhow::Result;
 use png::{BitDepth, ColorType};
 
-use super::array::{Array, zeroed};
+use super::array::{NdArray, zeroed};
 use super::number::{Kind, Number};
 
 /// Pixels of shape (height, width, channels), as 8- or 16-bit integers. Palettes are expanded.
-pub fn read(path: &Path) -> Result<Array> {
+pub fn read(path: &Path) -> Result<NdArray> {
     let mut decoder = png::Decoder::new(BufReader::new(File::open(path)?));
     decoder.set_transformations(png::Transformations::EXPAND);
     let mut reader = decoder.read_info()?;
@@ -20,7 +20,7 @@ pub fn read(path: &Path) -> Result<Array> {
     bytes.truncate(frame.buffer_size());
     let wide = frame.bit_depth == BitDepth::Sixteen;
     let number = Number { kind: Kind::Uint, bytes: 1 + usize::from(wide), big_endian: wide };
-    Ok(Array::plain(vec![frame.height as usize, frame.width as usize, frame.color_type.samples()], number, bytes))
+    Ok(NdArray::plain(vec![frame.height as usize, frame.width as usize, frame.color_type.samples()], number, bytes))
 }
 
 /// Writes pixels of 1, 3 or 4 channels, of 8 bits or of 16 in little-endian order.

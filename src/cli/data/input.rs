@@ -7,9 +7,9 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
 use gpumem::wgpu::{AddressMode, FilterMode, TextureFormat};
 
-use super::array::{Array, shape_text, zeroed};
+use super::array::{NdArray, shape_text, zeroed};
 use super::form::{BufferForm, Form, Record, Texel, TextureForm};
-use super::number::{Kind, Number, Value};
+use super::number::{Kind, Number, NumberValue};
 use super::{Pattern, image, json, npy};
 use crate::cli::files::{extension, read_text};
 
@@ -167,7 +167,7 @@ impl fmt::Display for Input {
     }
 }
 
-fn read_image(path: &Path, contents: &mut Contents) -> Result<Array> {
+fn read_image(path: &Path, contents: &mut Contents) -> Result<NdArray> {
     image::read(path).inspect(|image| contents.is_deep_image = image.number() != Some(BYTE))
 }
 
@@ -179,8 +179,8 @@ fn note_conversion(from: &Record, to: &Record, notes: &mut Vec<String>) {
     notes.extend((from != to).then(|| format!("converted from {from} to {to}")));
 }
 
-fn fraction_of(number: Number) -> impl Fn(Value) -> Value + Sync {
-    move |value| Value::Float(value.as_float() / number.max() as f64)
+fn fraction_of(number: Number) -> impl Fn(NumberValue) -> NumberValue + Sync {
+    move |value| NumberValue::Float(value.as_float() / number.max() as f64)
 }
 
 impl BufferForm {
@@ -203,7 +203,7 @@ impl BufferForm {
         Ok(elements)
     }
 
-    fn take_array(&self, array: Array, contents: &mut Contents) -> Result<Vec<u8>> {
+    fn take_array(&self, array: NdArray, contents: &mut Contents) -> Result<Vec<u8>> {
         let (wgsl, each, shape) = (&self.element.wgsl, self.record.leaves.len(), array.shape.clone());
         note_conversion(&array.record, &self.record, &mut contents.notes);
         contents.shape = Some(shape.clone());
@@ -230,7 +230,7 @@ impl BufferForm {
         self.whole(array.regrouped(number, &self.record, None)?)
     }
 
-    fn take_image(&self, image: Array, contents: &mut Contents) -> Result<Vec<u8>> {
+    fn take_image(&self, image: NdArray, contents: &mut Contents) -> Result<Vec<u8>> {
         let (from, have, each) = (image.record.leaves[0].number, image.shape[2], self.record.leaves.len());
         contents.shape = Some(image.shape[..2].to_vec());
         let to = self.record.only_number().filter(|_| each <= 4 && !self.has_structs());
@@ -265,7 +265,7 @@ impl TextureForm {
         Ok(extents.map(u32::try_from).collect::<Result<_, _>>()?)
     }
 
-    fn take(&self, mut array: Array, is_image: bool, contents: &mut Contents) -> Result<Vec<u8>> {
+    fn take(&self, mut array: NdArray, is_image: bool, contents: &mut Contents) -> Result<Vec<u8>> {
         let from = array.number().context("a structured array cannot fill a texture")?;
         if is_image && self.dimensions == 1 && array.shape[0] == 1 {
             array.shape.remove(0);
@@ -291,9 +291,9 @@ impl TextureForm {
 
         // Integers in an image are fractions of full scale, and so are those in a normalised texture.
         let (from_scale, to_scale) = (if is_image { from.max() as f64 } else { 1.0 }, to.max() as f64);
-        let rescale = move |value: Value| Value::Float((value.as_float() / from_scale * to_scale).round());
+        let rescale = move |value: NumberValue| NumberValue::Float((value.as_float() / from_scale * to_scale).round());
         let fraction = fraction_of(from);
-        let adjust: Option<&(dyn Fn(Value) -> Value + Sync)> = match texel.normalised {
+        let adjust: Option<&(dyn Fn(NumberValue) -> NumberValue + Sync)> = match texel.normalised {
             true if from.kind == Kind::Float || (is_image && from != to) => Some(&rescale),
             false if is_image && to.kind == Kind::Float => Some(&fraction),
             _ => None,

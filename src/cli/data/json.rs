@@ -5,7 +5,7 @@ use gpumem::shader::{Layout, Shape};
 use serde_json::Value as Json;
 
 use super::form::{is_padding, repeated};
-use super::number::{Kind, Number, Value};
+use super::number::{Kind, Number, NumberValue};
 
 pub fn encode(json: &Json, layout: &Layout) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
@@ -29,11 +29,11 @@ fn put(json: &Json, layout: &Layout, offset: usize, bytes: &mut Vec<u8>, path: &
             let int = json.as_number().and_then(serde_json::Number::as_i128).or(json.as_bool().map(i128::from));
             // JSON does not tell 16777217 from 16777217.0, so for a float both are rounded.
             let float = json.as_f64().filter(|_| number.kind == Kind::Float || int.is_none());
-            write(number, float.map(Value::Float).or(int.map(Value::Int)).context("not a number")?)
+            write(number, float.map(NumberValue::Float).or(int.map(NumberValue::Int)).context("not a number")?)
         }
         // As `decode` writes them.
         (Shape::Scalar(scalar), Json::String(text)) if ["NaN", "inf", "-inf"].contains(&text.as_str()) => {
-            write(Number::from(*scalar), Value::Float(text.parse()?))
+            write(Number::from(*scalar), NumberValue::Float(text.parse()?))
         }
         (
             Shape::Vector { element, stride_bytes, .. } | Shape::Array { element, stride_bytes, .. },
@@ -82,10 +82,10 @@ pub fn example(layout: &Layout) -> Json {
 pub fn decode(bytes: &[u8], layout: &Layout) -> Json {
     match &layout.shape {
         Shape::Scalar(scalar) => match Number::from(*scalar).read(bytes) {
-            Value::Int(int) => serde_json::Number::from_i128(int).into(),
+            NumberValue::Int(int) => serde_json::Number::from_i128(int).into(),
             // JSON has no such numbers, and `null` would lose which it was.
-            Value::Float(float) if !float.is_finite() => float.to_string().into(),
-            Value::Float(float) => float.into(),
+            NumberValue::Float(float) if !float.is_finite() => float.to_string().into(),
+            NumberValue::Float(float) => float.into(),
         },
         Shape::Vector { element, stride_bytes, .. } | Shape::Array { element, stride_bytes, .. } => {
             let count = repeated(layout).map_or(usize::MAX, |(_, count, _)| count);

@@ -8,12 +8,12 @@ use anyhow::{Context, Result, bail, ensure};
 use gpumem::shader::{Layout, Shape};
 use npyz::{DType, Endianness, NpyHeader, Order, TypeChar, WriterBuilder};
 
-use super::array::{Array, shape_text, zeroed};
+use super::array::{NdArray, shape_text, zeroed};
 use super::form::{Leaf, Record, repeated};
 use super::number::{Kind, Number};
 
 /// Reads a file into C order, and says what had to change for that.
-pub fn read(path: &Path, notes: &mut Vec<String>) -> Result<Array> {
+pub fn read(path: &Path, notes: &mut Vec<String>) -> Result<NdArray> {
     let mut file = File::open(path)?;
     let header = NpyHeader::from_reader(&mut file).context("it is not a .npy file as numpy.save writes them")?;
     let mut shape = header.shape().iter().map(|extent| usize::try_from(*extent)).collect::<Result<Vec<_>, _>>()?;
@@ -35,7 +35,7 @@ pub fn read(path: &Path, notes: &mut Vec<String>) -> Result<Array> {
     let mut bytes = zeroed(wanted)?;
     file.read_exact(&mut bytes)?;
 
-    let mut array = Array { shape: shape.clone(), record, bytes };
+    let mut array = NdArray { shape: shape.clone(), record, bytes };
     if header.order() == Order::Fortran && shape.len() > 1 {
         notes.push("put from Fortran order into C order".into());
         array = array.transposed_from_fortran()?;
@@ -43,7 +43,7 @@ pub fn read(path: &Path, notes: &mut Vec<String>) -> Result<Array> {
     if matches!(&dtype, DType::Plain(ty) if ty.type_char() == TypeChar::Complex) {
         notes.push("read as pairs of real and imaginary parts".into());
         shape.push(2);
-        array = Array::plain(shape, array.record.leaves[0].number, array.bytes);
+        array = NdArray::plain(shape, array.record.leaves[0].number, array.bytes);
     }
     Ok(array)
 }

@@ -21,12 +21,12 @@ pub struct Number {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Value {
+pub enum NumberValue {
     Int(i128),
     Float(f64),
 }
 
-impl Value {
+impl NumberValue {
     pub fn as_float(self) -> f64 {
         match self {
             // Through 64 bits, as converting 128 is a library call.
@@ -58,7 +58,7 @@ impl Number {
     }
 
     #[inline]
-    pub fn read(self, bytes: &[u8]) -> Value {
+    pub fn read(self, bytes: &[u8]) -> NumberValue {
         let spare_bits = 64 - 8 * self.bytes as u32;
         let bits = match self.bytes {
             1 => bytes[0].into(),
@@ -68,17 +68,17 @@ impl Number {
         };
         let bits = if self.big_endian { bits.swap_bytes() >> spare_bits } else { bits };
         match (self.kind, self.bytes) {
-            (Kind::Uint, _) => Value::Int(bits.into()),
-            (Kind::Int, _) => Value::Int(((bits << spare_bits) as i64 >> spare_bits).into()),
-            (Kind::Float, 2) => Value::Float(f16::from_bits(bits as u16).into()),
-            (Kind::Float, 4) => Value::Float(f32::from_bits(bits as u32).into()),
-            (Kind::Float, _) => Value::Float(f64::from_bits(bits)),
+            (Kind::Uint, _) => NumberValue::Int(bits.into()),
+            (Kind::Int, _) => NumberValue::Int(((bits << spare_bits) as i64 >> spare_bits).into()),
+            (Kind::Float, 2) => NumberValue::Float(f16::from_bits(bits as u16).into()),
+            (Kind::Float, 4) => NumberValue::Float(f32::from_bits(bits as u32).into()),
+            (Kind::Float, _) => NumberValue::Float(f64::from_bits(bits)),
         }
     }
 
     /// Writes `value` in little-endian order. A float may be rounded to a narrower float; nothing else may change.
     #[inline]
-    pub fn write(self, value: Value, bytes: &mut [u8]) -> Result<()> {
+    pub fn write(self, value: NumberValue, bytes: &mut [u8]) -> Result<()> {
         let bits = match (self.kind, value) {
             (Kind::Float, _) => {
                 let float = value.as_float();
@@ -88,13 +88,13 @@ impl Number {
                     _ => (float.to_bits(), float),
                 };
                 let faithful = match value {
-                    Value::Int(int) => kept as i128 == int,
-                    Value::Float(_) => kept.is_finite() == float.is_finite(),
+                    NumberValue::Int(int) => kept as i128 == int,
+                    NumberValue::Float(_) => kept.is_finite() == float.is_finite(),
                 };
                 faithful.then_some(bits)
             }
-            (_, Value::Int(int)) => self.integer_bits(int),
-            (_, Value::Float(float)) => self.integer_bits(float as i128).filter(|_| float.fract() == 0.0),
+            (_, NumberValue::Int(int)) => self.integer_bits(int),
+            (_, NumberValue::Float(float)) => self.integer_bits(float as i128).filter(|_| float.fract() == 0.0),
         };
         let Some(bits) = bits else { bail!("{self} cannot hold {value}") };
         match self.bytes {
@@ -118,7 +118,7 @@ impl fmt::Display for Number {
     }
 }
 
-impl fmt::Display for Value {
+impl fmt::Display for NumberValue {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Int(int) => write!(f, "{int}"),

@@ -7,7 +7,7 @@ use npyz::DType;
 
 use super::array::remap;
 use super::form::{BufferForm, Form, Leaf, Record, Texel};
-use super::number::{Kind, Number, Value};
+use super::number::{Kind, Number, NumberValue};
 use super::{Contents, image, json, npy};
 use crate::cli::files::{extension, is_dash, save};
 
@@ -80,8 +80,8 @@ impl Output {
                 let pairs: Vec<(&Leaf, &Leaf)> = record.leaves.iter().zip(&to.leaves).collect();
                 // As a display would show them.
                 let to_level = |value| match value {
-                    Value::Float(fraction) => {
-                        Value::Int((fraction.clamp(0.0, 1.0) * channel.max() as f64).round() as i128)
+                    NumberValue::Float(fraction) => {
+                        NumberValue::Int((fraction.clamp(0.0, 1.0) * channel.max() as f64).round() as i128)
                     }
                     int => int,
                 };

@@ -82,13 +82,13 @@ pub struct Pass {
     pub source: Source,
     pub entry: Option<String>,
     pub overrides: BTreeMap<String, f64>,
-    pub grid: Grid,
+    pub grid: PassGrid,
     /// Variables that take a buffer of another name.
     pub aliases: BTreeMap<String, String>,
     pub repeat: u32,
 }
 
-pub enum Grid {
+pub enum PassGrid {
     Groups([u64; 3]),
     Threads([u64; 3]),
     /// The name of the buffer that holds the counts.
@@ -151,7 +151,7 @@ impl Arguments {
             self.read_passes(&mut job).with_context(|| self.file.display().to_string())?;
         } else {
             let source = self.kernel.source(&self.file, Preprocessor::default())?;
-            let grid = self.groups.map(Grid::Groups).or(self.threads.map(Grid::Threads));
+            let grid = self.groups.map(PassGrid::Groups).or(self.threads.map(PassGrid::Threads));
             let grid = grid.context("say how much to launch, with --threads X[,Y,Z] or --groups X[,Y,Z]")?;
             let overrides = self.kernel.overrides()?;
             job.passes.push(Pass {
@@ -210,9 +210,9 @@ impl PassTable {
     fn pass(&self, source: Source, number: usize, folder: &Path, inputs: &mut BTreeMap<String, Input>) -> Result<Pass> {
         let dimensions = |value| extent(typed(value).trim_matches(['[', ']']));
         let grid = match (&self.groups, &self.threads, &self.indirect) {
-            (Some(groups), None, None) => Grid::Groups(dimensions(groups)?),
-            (None, Some(threads), None) => Grid::Threads(dimensions(threads)?),
-            (None, None, Some(buffer)) => Grid::Indirect(buffer.clone()),
+            (Some(groups), None, None) => PassGrid::Groups(dimensions(groups)?),
+            (None, Some(threads), None) => PassGrid::Threads(dimensions(threads)?),
+            (None, None, Some(buffer)) => PassGrid::Indirect(buffer.clone()),
             _ => bail!("give exactly one of groups, threads and indirect"),
         };
         let mut aliases = BTreeMap::new();

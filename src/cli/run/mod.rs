@@ -17,7 +17,7 @@ use super::data::Input;
 use super::files::{check_outputs, is_dash, save};
 use super::outputs::{Forms, Outputs, with_command};
 use job::Job;
-use plan::{Plan, Supplies};
+use plan::{PreparedJob, Supplies};
 use stage::Stage;
 
 #[derive(clap::Args)]
@@ -52,7 +52,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let common = &arguments.common;
     let job = common.job(Forms::Benchmark, &[])?;
     let gpu = common.device.open()?;
-    let (plan, supplies) = Plan::new(&gpu, &job)?;
+    let (plan, supplies) = PreparedJob::new(&gpu, &job)?;
     let (mut stage, first, timeline) =
         common.execute(&gpu, &plan, supplies, arguments.repeat.is_some(), |stage| run_once(stage, &plan))?;
     let managed = stage.managed();
@@ -110,7 +110,7 @@ impl Common {
     fn execute<R>(
         &self,
         gpu: &Gpu,
-        plan: &Plan<'_>,
+        plan: &PreparedJob<'_>,
         supplies: Supplies,
         will_repeat: bool,
         passes: impl FnOnce(&mut Stage) -> Result<R>,
@@ -134,7 +134,7 @@ impl Common {
 }
 
 /// Every pass in order, and the time of their kernels.
-fn run_once(stage: &mut Stage, plan: &Plan<'_>) -> Result<Timing> {
+fn run_once(stage: &mut Stage, plan: &PreparedJob<'_>) -> Result<Timing> {
     let mut times = Vec::new();
     for step in &plan.steps {
         let launch = stage.launch(step)?;

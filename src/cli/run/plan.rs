@@ -8,16 +8,16 @@ use gpumem::shader::{Entry, Resource, Space, Variable};
 use gpumem::wgpu::{AddressMode, FilterMode};
 use gpumem::{Gpu, Kernel, Launch};
 
-use super::job::{Grid, Job, Pass};
+use super::job::{Job, Pass, PassGrid};
 use crate::cli::data::{Contents, Form, Input, Output, Pattern};
 use crate::cli::tell;
 
-pub struct Plan<'a> {
-    pub steps: Vec<Step<'a>>,
+pub struct PreparedJob<'a> {
+    pub steps: Vec<PreparedPass<'a>>,
     pub outputs: Vec<(&'a str, Output)>,
 }
 
-pub struct Step<'a> {
+pub struct PreparedPass<'a> {
     pub pass: &'a Pass,
     pub entry: Arc<Entry>,
     kernel: Kernel,
@@ -31,14 +31,14 @@ pub enum Supply {
     Sampler(FilterMode, AddressMode),
 }
 
-impl<'a> Step<'a> {
+impl<'a> PreparedPass<'a> {
     fn new(gpu: &Gpu, pass: &'a Pass) -> Result<Self> {
         let kernel = gpu.kernel(pass.source.clone())?;
-        if let Some(stray) =
+        if let Some(unknown) =
             pass.aliases.keys().find(|name| !kernel.shader().variable_names().any(|known| known == *name))
         {
             bail!(
-                "{} has no variable `{stray}`; it has {}",
+                "{} has no variable `{unknown}`; it has {}",
                 pass.source.name(),
                 list(kernel.shader().variable_names())
             );
@@ -58,11 +58,11 @@ impl<'a> Step<'a> {
 
     fn threads(&self) -> [u64; 3] {
         match self.pass.grid {
-            Grid::Threads(threads) => threads,
-            Grid::Groups(groups) => {
+            PassGrid::Threads(threads) => threads,
+            PassGrid::Groups(groups) => {
                 std::array::from_fn(|axis| groups[axis].saturating_mul(self.entry.workgroup_size[axis].into()))
             }
-            Grid::Indirect(_) => self.entry.workgroup_size.map(u64::from),
+            PassGrid::Indirect(_) => self.entry.workgroup_size.map(u64::from),
         }
     }
 }
@@ -122,9 +122,9 @@ impl Uses<'_> {
     }
 }
 
-impl<'a> Plan<'a> {
+impl<'a> PreparedJob<'a> {
     pub fn new(gpu: &Gpu, job: &'a Job) -> Result<(Self, Supplies)> {
-        let steps = job.passes.iter().map(|pass| Step::new(gpu, pass)).collect::<Result<Vec<_>>>()?;
+        let steps = job.passes.iter().map(|pass| PreparedPass::new(gpu, pass)).collect::<Result<Vec<_>>>()?;
         let mut uses: BTreeMap<String, Uses<'_>> = BTreeMap::new();
         for step in &steps {
             for variable in &step.entry.variables {
@@ -134,7 +134,7 @@ impl<'a> Plan<'a> {
             }
         }
         for pass in &job.passes {
-            if let Grid::Indirect(name) = &pass.grid
+            if let PassGrid::Indirect(name) = &pass.grid
                 && !uses.contains_key(name)
             {
                 bail!("no pass uses the indirect counts `{name}`; give counts that no kernel computes as `groups`");
@@ -142,8 +142,8 @@ impl<'a> Plan<'a> {
         }
         let declared =
             || steps.iter().flat_map(|step| step.kernel.shader().variable_names().map(|name| step.buffer_of(name)));
-        if let Some(stray) = job.inputs.keys().find(|name| !declared().any(|known| known == *name)) {
-            bail!("no kernel has a variable `{stray}`; there are {}", list(declared()));
+        if let Some(unknown) = job.inputs.keys().find(|name| !declared().any(|known| known == *name)) {
+            bail!("no kernel has a variable `{unknown}`; there are {}", list(declared()));
         }
         if job.fill.is_none() {
             check_all_bound(job, &uses)?;

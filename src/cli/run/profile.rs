@@ -10,7 +10,7 @@ use gpumem::report::Report;
 
 use super::Common;
 use super::job::Job;
-use super::plan::{Plan, Step};
+use super::plan::{PreparedJob, PreparedPass};
 use super::stage::Stage;
 use crate::cli::data::Input;
 use crate::cli::files::{is_dash, read_result};
@@ -67,7 +67,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let (arch, allow, deny) = (arguments.arch.clone(), arguments.allow.clone(), arguments.deny.clone());
     let options = Options { arch, exact: arguments.exact, allow, deny, map: map.transpose()?, ..Options::default() };
     let gpu = common.device.open()?;
-    let (plan, supplies) = Plan::new(&gpu, &job)?;
+    let (plan, supplies) = PreparedJob::new(&gpu, &job)?;
     let (_, profile, timeline) =
         common.execute(&gpu, &plan, supplies, false, |stage| profile_passes(stage, &plan, &job, options))?;
     let passed = profile.passed();
@@ -82,7 +82,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     Ok(())
 }
 
-fn profile_passes(stage: &mut Stage, plan: &Plan<'_>, job: &Job, mut options: Options) -> Result<Profile> {
+fn profile_passes(stage: &mut Stage, plan: &PreparedJob<'_>, job: &Job, mut options: Options) -> Result<Profile> {
     options.patience /= plan.steps.iter().map(|step| step.pass.repeat).fold(0, u32::saturating_add);
     let mut whole: Option<Profile> = None;
     for step in &plan.steps {
@@ -100,7 +100,7 @@ fn profile_passes(stage: &mut Stage, plan: &Plan<'_>, job: &Job, mut options: Op
 }
 
 /// The variables of a pass whose data is made up.
-fn generated(job: &Job, step: &Step<'_>) -> Vec<String> {
+fn generated(job: &Job, step: &PreparedPass<'_>) -> Vec<String> {
     let is_generated =
         |name: &String| matches!(job.inputs.get(step.buffer_of(name)), None | Some(Input::Generated(..)));
     step.entry.variables.iter().map(|variable| variable.name.clone()).filter(is_generated).collect()

@@ -8,8 +8,8 @@ use gpumem::report::ManagedUse;
 use gpumem::shader::{Resource, Space, Variable};
 use gpumem::{Argument, DeviceBuffer, Gpu, Launch, ManagedBuffer, Sampler, Texture, copy};
 
-use super::job::Grid;
-use super::plan::{Plan, Step, Supplies, Supply};
+use super::job::PassGrid;
+use super::plan::{PreparedJob, PreparedPass, Supplies, Supply};
 use crate::cli::data::Contents;
 
 /// An input moves into managed memory this much at a time, so that it is never held twice.
@@ -104,12 +104,18 @@ fn is_parameter(variable: &Variable) -> bool {
 }
 
 impl Stage {
-    pub fn new(gpu: &Gpu, plan: &Plan<'_>, supplies: Supplies, has_budget: bool, will_repeat: bool) -> Result<Self> {
+    pub fn new(
+        gpu: &Gpu,
+        plan: &PreparedJob<'_>,
+        supplies: Supplies,
+        has_budget: bool,
+        will_repeat: bool,
+    ) -> Result<Self> {
         let mut stage = Self { held: BTreeMap::new(), kept: BTreeMap::new() };
         for (name, supply) in supplies {
             let mut held = Held::allocate(gpu, &supply, has_budget).with_context(|| format!("cannot make `{name}`"))?;
             if let Supply::Memory { contents: Contents { bytes, .. }, written, .. } = supply {
-                let passes_it = |step: &Step<'_>| {
+                let passes_it = |step: &PreparedPass<'_>| {
                     step.entry
                         .variables
                         .iter()
@@ -152,11 +158,11 @@ impl Stage {
         self.held.iter().filter_map(managed).collect()
     }
 
-    pub fn launch(&mut self, step: &Step<'_>) -> Result<Launch<'_>> {
+    pub fn launch(&mut self, step: &PreparedPass<'_>) -> Result<Launch<'_>> {
         let (mut launch, counts) = match &step.pass.grid {
-            Grid::Groups(groups) => (step.launch().groups(*groups), None),
-            Grid::Threads(threads) => (step.launch().threads(*threads), None),
-            Grid::Indirect(name) => match self.held.get(name) {
+            PassGrid::Groups(groups) => (step.launch().groups(*groups), None),
+            PassGrid::Threads(threads) => (step.launch().threads(*threads), None),
+            PassGrid::Indirect(name) => match self.held.get(name) {
                 Some(Held::Buffer(_)) => (step.launch(), Some(name)),
                 Some(Held::Managed(counts)) if counts.len() >= 12 => {
                     (step.launch().groups(bytemuck::pod_read_unaligned::<[u32; 3]>(counts.host(..12)?)), None)

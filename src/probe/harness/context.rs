@@ -8,7 +8,7 @@ use super::benchmark::{Awaited, Benchmark, Rivals};
 use super::findings::Findings;
 use super::kernels::{Aliases, Wgsl};
 use super::queue::Queue;
-use super::sampler::{Request, Sampler, Sweep};
+use super::sampler::{SampleRequest, Sweep, TimeSampler};
 use super::settings::Settings;
 use crate::gpu::{Error, Gpu, Result};
 use crate::launch::Kernel;
@@ -19,7 +19,7 @@ use crate::probe::{Conclusion, Curve, Effort, Estimate, Map, Measurement, Observ
 pub(crate) struct Context<'a> {
     pub(crate) gpu: &'a Gpu,
     pub(crate) settings: &'a Settings,
-    pub(crate) sampler: Sampler<'a>,
+    pub(crate) sampler: TimeSampler<'a>,
     pub(crate) observer: &'a mut dyn Observer,
     /// What all probes had found when this one started.
     pub(crate) map: Map,
@@ -33,7 +33,7 @@ pub(crate) struct Context<'a> {
 }
 
 impl<'a> Context<'a> {
-    pub(crate) fn new(gpu: &'a Gpu, sampler: Sampler<'a>, observer: &'a mut dyn Observer, map: Map) -> Self {
+    pub(crate) fn new(gpu: &'a Gpu, sampler: TimeSampler<'a>, observer: &'a mut dyn Observer, map: Map) -> Self {
         Self {
             gpu,
             settings: sampler.settings,
@@ -85,7 +85,7 @@ impl<'a> Context<'a> {
         xs: &[u64],
         fraction: f64,
     ) -> Result<Curve> {
-        let request = Request { id, xs, deadline: self.share(fraction), checks: true };
+        let request = SampleRequest { id, xs, deadline: self.share(fraction), checks: true };
         let sweep = self.sweeps.entry(id.into()).or_default();
         self.sampler.sample(sweep, benchmark, &request)?;
         let points = self.sampler.estimates(sweep, xs).into_iter().map(|(x, estimate)| Point { x, estimate });
@@ -99,7 +99,7 @@ impl<'a> Context<'a> {
         self.sampler.sample(
             &mut sweep,
             benchmark,
-            &Request { id, xs: &[x], deadline: Instant::now(), checks: false },
+            &SampleRequest { id, xs: &[x], deadline: Instant::now(), checks: false },
         )?;
         Ok(self.sampler.estimates(&sweep, &[x]).pop().map(|(_, estimate)| estimate))
     }

@@ -60,11 +60,11 @@ impl Queue {
 }
 
 /// Words in memory of kind `K`, in as many equal segments as the binding limit demands.
-pub(crate) struct Array<K = Device> {
+pub(crate) struct TestArray<K = Device> {
     pub(crate) segments: Vec<Buffer<u32, K>>,
 }
 
-impl<K> Array<K> {
+impl<K> TestArray<K> {
     /// `bytes` is a power of two.
     pub(crate) fn new(gpu: &Gpu, bytes: u64, allocate: fn(&Gpu, usize) -> Result<Buffer<u32, K>>) -> Result<Self> {
         let segment_bytes = bytes.min(segment_limit_bytes(gpu));
@@ -98,7 +98,7 @@ impl<K> Array<K> {
     }
 }
 
-impl Array {
+impl TestArray {
     /// Device memory that holds the words of `seed`.
     pub(crate) fn of_noise(queue: &mut Queue, bytes: u64, seed: u32) -> Result<Self> {
         let mut array = Self::new(queue.gpu(), bytes, Gpu::alloc)?;

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::contention::Contention;
 use super::heartbeat::Heartbeat;
-use super::queue::{Batch, Queue, Run};
+use super::queue::{Queue, Readings, TimedRun};
 use super::series::SLOW;
 use super::settings::Settings;
 use super::stats::sorted;
@@ -29,7 +29,7 @@ pub(crate) struct Gauge {
     /// The reference time that went with each sample.
     of_samples: Vec<f64>,
     pub(crate) contention: Contention,
-    queued: Vec<Run>,
+    queued: Vec<TimedRun>,
     /// When the last reading was queued, and how much work has been since.
     last_queued: Instant,
     unread_seconds: f64,
@@ -98,7 +98,7 @@ impl Gauge {
     }
 
     /// The seconds of each reading in `batch`.
-    pub(crate) fn take_readings(&mut self, batch: &Batch, round: u32) -> Vec<Option<f64>> {
+    pub(crate) fn take_readings(&mut self, batch: &Readings, round: u32) -> Vec<Option<f64>> {
         let readings: Vec<Option<f64>> = self.queued.drain(..).map(|run| Some(batch.timing(&run)?.seconds)).collect();
         self.readings.extend(readings.iter().flatten().map(|seconds| (round, *seconds)));
         self.normal_seconds = self.normal_of(|_| true).unwrap_or(self.normal_seconds);

@@ -11,24 +11,24 @@ use crate::launch::Launch;
 use crate::memory::Slice;
 
 /// Where a run's times lie among those of a batch.
-pub(crate) type Run = Range<usize>;
+pub(crate) type TimedRun = Range<usize>;
 
 /// The results of all that was queued since the last batch.
-pub(crate) struct Batch {
+pub(crate) struct Readings {
     /// `None` for a pass whose timestamps cannot be true.
     timings: Vec<Option<Timing>>,
     pub(crate) is_correct: bool,
 }
 
-impl Batch {
-    pub(crate) fn timing(&self, run: &Run) -> Option<Timing> {
+impl Readings {
+    pub(crate) fn timing(&self, run: &TimedRun) -> Option<Timing> {
         self.timings[run.clone()].iter().copied().sum()
     }
 }
 
 /// Counts of the work so far, as in [`Cost`](crate::probe::Cost).
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Tally {
+pub(crate) struct WorkCounts {
     pub(crate) timed_runs: u64,
     pub(crate) array_bytes: u64,
     pub(crate) lap_loads: u64,
@@ -45,11 +45,11 @@ pub(crate) struct Queue {
     /// Whether the host must keep off the cores while a pass runs.
     waits_for_each_pass: bool,
     checker: Checker,
-    batch: Batch,
+    batch: Readings,
     /// The places in the batch whose times the timer still holds.
     unread: Vec<usize>,
     memo: HashMap<String, u32>,
-    pub(crate) tally: Tally,
+    pub(crate) tally: WorkCounts,
 }
 
 impl Queue {
@@ -62,10 +62,10 @@ impl Queue {
             has_idled: false,
             waits_for_each_pass: gpu.tuning().runs_on_cpu(),
             checker: Checker::new(&kernels)?,
-            batch: Batch { timings: Vec::new(), is_correct: true },
+            batch: Readings { timings: Vec::new(), is_correct: true },
             unread: Vec::new(),
             memo: HashMap::new(),
-            tally: Tally::default(),
+            tally: WorkCounts::default(),
             kernels,
         })
     }
@@ -135,7 +135,7 @@ impl Queue {
     }
 
     /// Has `queue` queue one run.
-    pub(crate) fn run(&mut self, queue: impl FnOnce(&mut Self) -> Result<()>) -> Result<Run> {
+    pub(crate) fn run(&mut self, queue: impl FnOnce(&mut Self) -> Result<()>) -> Result<TimedRun> {
         let first = self.batch.timings.len();
         self.tally.timed_runs += 1;
         queue(self)?;
@@ -143,9 +143,9 @@ impl Queue {
     }
 
     /// Waits for all that is queued.
-    pub(crate) fn collect(&mut self) -> Result<Batch> {
+    pub(crate) fn collect(&mut self) -> Result<Readings> {
         let read = self.read_timer().and_then(|()| self.checker.all_passed());
-        let mut batch = std::mem::replace(&mut self.batch, Batch { timings: Vec::new(), is_correct: true });
+        let mut batch = std::mem::replace(&mut self.batch, Readings { timings: Vec::new(), is_correct: true });
         batch.is_correct &= read?;
         Ok(batch)
     }
@@ -160,7 +160,7 @@ impl Queue {
         const MOST_ATTEMPTS: u32 = 8;
         let mut attempts = 0;
         loop {
-            let runs = all.iter().map(|one| self.run(|this| queue(this, one))).collect::<Result<Vec<Run>>>()?;
+            let runs = all.iter().map(|one| self.run(|this| queue(this, one))).collect::<Result<Vec<TimedRun>>>()?;
             let batch = self.collect()?;
             if let Some(timings) = runs.iter().map(|run| batch.timing(run)).collect() {
                 return Ok(timings);

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::benchmark::Benchmark;
 use super::calibrate::{Calibration, FixedCosts};
 use super::gauge::Gauge;
-use super::queue::{Queue, Run};
+use super::queue::{Queue, TimedRun};
 use super::series::{Estimate, Sample, Series};
 use super::settings::Settings;
 use super::stats::median;
@@ -33,7 +33,7 @@ pub(crate) struct Sweep {
 }
 
 /// What to sample in one round.
-pub(crate) struct Request<'a> {
+pub(crate) struct SampleRequest<'a> {
     /// Names the benchmark in an error.
     pub(crate) id: &'a str,
     pub(crate) xs: &'a [u64],
@@ -46,15 +46,15 @@ pub(crate) struct Request<'a> {
 /// A sample that is queued.
 struct Visit {
     x: u64,
-    short: Option<Run>,
-    long: Run,
+    short: Option<TimedRun>,
+    long: TimedRun,
     /// Which of the batch's readings comes before it.
     reading: Option<usize>,
     /// How many times as long it took for other processes on its cores.
     slowdown: f64,
 }
 
-pub(crate) struct Sampler<'a> {
+pub(crate) struct TimeSampler<'a> {
     pub(crate) queue: Queue,
     pub(crate) gauge: Gauge,
     pub(crate) settings: &'a Settings,
@@ -66,7 +66,7 @@ pub(crate) struct Sampler<'a> {
     queued_seconds: f64,
 }
 
-impl<'a> Sampler<'a> {
+impl<'a> TimeSampler<'a> {
     pub(crate) fn new(queue: Queue, gauge: Gauge, settings: &'a Settings, interrupted: &'a AtomicBool) -> Self {
         Self { queue, gauge, settings, round: 0, quota: 1, interrupted, visits: Vec::new(), queued_seconds: 0.0 }
     }
@@ -87,7 +87,7 @@ impl<'a> Sampler<'a> {
         &mut self,
         sweep: &mut Sweep,
         benchmark: &mut dyn Benchmark,
-        request: &Request<'_>,
+        request: &SampleRequest<'_>,
     ) -> Result<()> {
         let outcome = self.sample_in_passes(sweep, benchmark, request);
         if outcome.is_err() {
@@ -103,7 +103,7 @@ impl<'a> Sampler<'a> {
         &mut self,
         sweep: &mut Sweep,
         benchmark: &mut dyn Benchmark,
-        request: &Request<'_>,
+        request: &SampleRequest<'_>,
     ) -> Result<()> {
         let mut spent: BTreeMap<u64, Duration> = BTreeMap::new();
         for _ in 0..self.most_samples() + SPARE_PASSES {
@@ -156,7 +156,7 @@ impl<'a> Sampler<'a> {
         &mut self,
         sweep: &mut Sweep,
         benchmark: &mut dyn Benchmark,
-        request: &Request<'_>,
+        request: &SampleRequest<'_>,
         x: u64,
         first_guess: u32,
     ) -> Result<Duration> {

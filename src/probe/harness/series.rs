@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::benchmark::Quantity;
 use super::calibrate::RunLengths;
-use super::stats::{Interval, median, median_interval, sorted};
+use super::stats::{ConfidenceInterval, median, median_interval, sorted};
 use super::yardstick;
 use crate::gpu::{Clock, Timing};
 
@@ -47,7 +47,7 @@ impl Estimate {
     pub fn of_times(times: &[Timing], readings: &[f64]) -> Option<Self> {
         let clock = commonest_clock(times.iter().map(|time| time.clock));
         let seconds: Vec<f64> = times.iter().filter(|time| time.clock == clock).map(|time| time.seconds).collect();
-        let Interval { value, low, high } = median_interval(&seconds)?;
+        let ConfidenceInterval { value, low, high } = median_interval(&seconds)?;
         let yardstick_seconds = yardstick::at_median(times.iter().map(|time| time.seconds), readings);
         Some(Self {
             value,
@@ -106,7 +106,7 @@ impl Series {
     pub(crate) fn is_tight(&self, round: u32, tolerance: f64) -> bool {
         const FEWEST: usize = 3;
         let seconds: Vec<f64> = self.of_round(round).map(long_seconds).collect();
-        let is_narrow = |interval: Interval| interval.high - interval.low <= 2.0 * tolerance * interval.value;
+        let is_narrow = |interval: ConfidenceInterval| interval.high - interval.low <= 2.0 * tolerance * interval.value;
         seconds.len() >= FEWEST && median_interval(&seconds).is_some_and(is_narrow)
     }
 
@@ -126,7 +126,7 @@ impl Series {
         let (kept, seconds) = if self.quantity.is_latency() {
             let least = least_long - least_short;
             let typical = median(on_clock.iter().map(long_seconds)) - least_short;
-            (on_clock, Interval { value: least, low: least, high: typical })
+            (on_clock, ConfidenceInterval { value: least, low: least, high: typical })
         } else {
             let kept = without_slow_spells(on_clock, |sample| sample.is_quiet(quiet_seconds));
             let seconds =
@@ -176,14 +176,14 @@ fn without_slow_spells(mut samples: Vec<Sample>, is_quiet: impl Fn(&Sample) -> b
 
 /// Each round has one vote, however many samples it took, so that no spell can own the figure.
 /// `work_share` is the part of a long run that the short one lacks.
-fn median_time(samples: &[Sample], work_share: f64) -> Option<Interval> {
+fn median_time(samples: &[Sample], work_share: f64) -> Option<ConfidenceInterval> {
     let work_seconds = |sample: &Sample| sample.long_seconds * work_share;
     let all: Vec<f64> = samples.iter().map(work_seconds).collect();
     // Between two middle times, the faster is the likelier.
     let middle = |seconds: Vec<f64>| seconds[(seconds.len() - 1) / 2];
     let of_rounds = sorted(rounds(samples).map(|round| middle(sorted(round.iter().map(work_seconds)))));
     let pooled = median_interval(&all)?;
-    Some(Interval {
+    Some(ConfidenceInterval {
         value: middle(of_rounds.clone()),
         low: of_rounds.iter().copied().fold(pooled.low, f64::min),
         high: of_rounds.iter().copied().fold(pooled.high, f64::max),

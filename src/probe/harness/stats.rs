@@ -1,7 +1,7 @@
 //! Medians and their intervals.
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Interval {
+pub(crate) struct ConfidenceInterval {
     pub(crate) value: f64,
     pub(crate) low: f64,
     pub(crate) high: f64,
@@ -25,7 +25,7 @@ pub(crate) fn median(values: impl IntoIterator<Item = f64>) -> f64 {
 }
 
 /// The median, with a 95% interval from order statistics, which assumes nothing about the noise.
-pub(crate) fn median_interval(samples: &[f64]) -> Option<Interval> {
+pub(crate) fn median_interval(samples: &[f64]) -> Option<ConfidenceInterval> {
     /// Standard deviations that hold 95% of a normal distribution.
     const Z_95: f64 = 1.96;
     let sorted = sorted(samples.iter().copied());
@@ -33,7 +33,7 @@ pub(crate) fn median_interval(samples: &[f64]) -> Option<Interval> {
     // The normal approximation to the binomial, rounded outwards.
     let skipped = ((count - Z_95 * count.sqrt()) / 2.0 - 0.5).max(0.0) as usize;
     let low = *sorted.get(skipped)?;
-    Some(Interval { value: median(samples.iter().copied()), low, high: sorted[sorted.len() - 1 - skipped] })
+    Some(ConfidenceInterval { value: median(samples.iter().copied()), low, high: sorted[sorted.len() - 1 - skipped] })
 }
 
 #[cfg(test)]

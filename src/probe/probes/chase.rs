@@ -8,7 +8,7 @@ use crate::memory::{Device, DeviceBuffer};
 use crate::probe::harness::benchmark::Benchmark;
 use crate::probe::harness::check::Expected;
 use crate::probe::harness::context::Context;
-use crate::probe::harness::data::{Array, segment_limit_bytes};
+use crate::probe::harness::data::{TestArray, segment_limit_bytes};
 use crate::probe::harness::kernels::wgsl;
 use crate::probe::harness::queue::Queue;
 use crate::probe::harness::settings::{ChaseSettings, WarmUp, doubling};
@@ -30,7 +30,7 @@ pub(crate) fn reach_bytes(gpu: &Gpu) -> u64 {
 pub(crate) struct Chase<K> {
     kernel: Kernel,
     settings: ChaseSettings,
-    arena: Array<K>,
+    arena: TestArray<K>,
     /// Stand in for the segments that `link` has bindings for and the arena lacks.
     spares: Vec<DeviceBuffer<u32>>,
     ends: DeviceBuffer<u32>,
@@ -44,7 +44,12 @@ pub(crate) struct Chase<K> {
 }
 
 impl<K> Chase<K> {
-    pub(crate) fn new(context: &Context<'_>, settings: ChaseSettings, arena: Array<K>, groups: u32) -> Result<Self> {
+    pub(crate) fn new(
+        context: &Context<'_>,
+        settings: ChaseSettings,
+        arena: TestArray<K>,
+        groups: u32,
+    ) -> Result<Self> {
         let gpu = context.gpu;
         Ok(Self {
             kernel: context.kernel(wgsl!("chase.wgsl"), &[])?,
@@ -205,7 +210,7 @@ impl Crowd {
         if let WarmUp::Lap { own_bytes, .. } = &mut settings.warm_up {
             *own_bytes = set_bytes;
         }
-        let arena = Array::new(context.gpu, bytes, Gpu::alloc)?;
+        let arena = TestArray::new(context.gpu, bytes, Gpu::alloc)?;
         Ok(Some(Self { chase: Chase::new(context, settings, arena, groups)?, set_bytes }))
     }
 }
@@ -246,7 +251,7 @@ pub(crate) fn latency(context: &mut Context<'_>) -> Result<()> {
     let largest_bytes = context.settings.affordable(settings.largest_bytes.min(reach_bytes(context.gpu)), 1)?;
     let is_worth_laying =
         |bytes: &u64| *bytes <= settings.costly_bytes || (largest_bytes / bytes).ilog2().is_multiple_of(2);
-    let mut chase = Chase::new(context, settings, Array::new(context.gpu, largest_bytes, Gpu::alloc)?, 1)?;
+    let mut chase = Chase::new(context, settings, TestArray::new(context.gpu, largest_bytes, Gpu::alloc)?, 1)?;
     let curve =
         context.sweep("cache.latency", &mut chase, doubling(2 * KIB, largest_bytes).filter(is_worth_laying), 1.0)?;
 

@@ -9,7 +9,7 @@ use crate::probe::Quantity;
 use crate::probe::harness::benchmark::Benchmark;
 use crate::probe::harness::check::{Expected, sum};
 use crate::probe::harness::context::Context;
-use crate::probe::harness::data::{Array, noise, segment_limit_bytes};
+use crate::probe::harness::data::{TestArray, noise, segment_limit_bytes};
 use crate::probe::harness::kernels::wgsl;
 use crate::probe::harness::queue::Queue;
 
@@ -58,26 +58,26 @@ const OTHER_CASES: [(&str, Case); 7] = [
 ];
 
 /// What both sides of a case share.
-struct Job<'a> {
+struct Scenario<'a> {
     gpu: &'a Gpu,
     kernel: &'a Kernel,
     case: Case,
     bytes: u64,
 }
 
-enum Memory<'a> {
+enum Placement<'a> {
     Managed(ManagedBuffer<u32>),
     /// One device buffer, or two that chunks pass through in turn.
     Explicit(&'a PinnedBuffer<u32>, Vec<DeviceBuffer<u32>>),
 }
 
-struct Side<'a> {
-    job: &'a Job<'a>,
-    memory: Memory<'a>,
+struct Contender<'a> {
+    scenario: &'a Scenario<'a>,
+    memory: Placement<'a>,
     ends: DeviceBuffer<u32>,
 }
 
-impl Job<'_> {
+impl Scenario<'_> {
     fn workgroup(&self) -> u32 {
         if self.case == Case::WarpAPage { 32 } else { 256 }
     }
@@ -97,17 +97,21 @@ impl Job<'_> {
     }
 }
 
-impl<'a> Side<'a> {
-    fn new(job: &'a Job<'a>, memory: Memory<'a>) -> Result<Self> {
-        Ok(Self { job, memory, ends: job.gpu.alloc((job.bytes / GROUP_BYTES) as usize * job.workgroup() as usize)? })
+impl<'a> Contender<'a> {
+    fn new(scenario: &'a Scenario<'a>, memory: Placement<'a>) -> Result<Self> {
+        Ok(Self {
+            scenario,
+            memory,
+            ends: scenario.gpu.alloc((scenario.bytes / GROUP_BYTES) as usize * scenario.workgroup() as usize)?,
+        })
     }
 
     /// One whole job. What the host does to the data first is not timed.
     fn once(&mut self) -> Result<Timing> {
-        let (&Job { gpu, case, bytes, .. }, job, ends) = (self.job, self.job, &mut self.ends);
+        let (&Scenario { gpu, case, bytes, .. }, scenario, ends) = (self.scenario, self.scenario, &mut self.ends);
         match (&mut self.memory, case) {
-            (Memory::Managed(buffer), Case::ReadMostly) => _ = buffer.host(..)?,
-            (Memory::Managed(buffer), Case::Demand | Case::Prefetch | Case::WarpAPage | Case::Sparse) => {
+            (Placement::Managed(buffer), Case::ReadMostly) => _ = buffer.host(..)?,
+            (Placement::Managed(buffer), Case::Demand | Case::Prefetch | Case::WarpAPage | Case::Sparse) => {
                 _ = buffer.host_mut(..)?
             }
             _ => {}
@@ -116,29 +120,33 @@ impl<'a> Side<'a> {
         gpu.synchronize()?;
         Timing::wall(|| {
             match &mut self.memory {
-                Memory::Managed(buffer) => {
+                Placement::Managed(buffer) => {
                     if case == Case::GpuInit {
                         *buffer = gpu.managed(buffer.len())?;
-                        job.launch("count_up", bytes).bind("goal", Argument::from(&mut *buffer).untyped()).run()?;
+                        scenario
+                            .launch("count_up", bytes)
+                            .bind("goal", Argument::from(&mut *buffer).untyped())
+                            .run()?;
                     } else if case == Case::Prefetch {
                         buffer.prefetch(.., Location::Gpu(gpu))?;
                     }
-                    job.read((&*buffer).into(), 0, bytes, ends)?;
+                    scenario.read((&*buffer).into(), 0, bytes, ends)?;
                 }
-                Memory::Explicit(home, buffers) => {
+                Placement::Explicit(home, buffers) => {
                     let len = buffers[0].len();
                     for (start, turn) in (0..home.len()).step_by(len).zip((0..buffers.len()).cycle()) {
                         match case {
                             Case::Resident | Case::ReadMostly => {}
                             Case::GpuInit => {
                                 buffers[turn] = gpu.alloc(len)?;
-                                job.launch("count_up", bytes)
+                                scenario
+                                    .launch("count_up", bytes)
                                     .bind("goal", Argument::from(&mut buffers[turn]).untyped())
                                     .run()?;
                             }
                             _ => drop(copy(home.slice(start..start + len)?, &mut buffers[turn])?),
                         }
-                        job.read((&buffers[turn]).into(), 4 * start as u64, 4 * len as u64, ends)?;
+                        scenario.read((&buffers[turn]).into(), 4 * start as u64, 4 * len as u64, ends)?;
                     }
                 }
             }
@@ -147,9 +155,9 @@ impl<'a> Side<'a> {
     }
 }
 
-impl Benchmark for Side<'_> {
+impl Benchmark for Contender<'_> {
     fn quantity(&self, _: u64) -> Quantity {
-        if self.job.case == Case::Sparse { Quantity::Steps(1) } else { Quantity::Bytes(self.job.bytes) }
+        if self.scenario.case == Case::Sparse { Quantity::Steps(1) } else { Quantity::Bytes(self.scenario.bytes) }
     }
 
     fn run(&mut self, queue: &mut Queue, rounds: u32) -> Result<()> {
@@ -157,8 +165,8 @@ impl Benchmark for Side<'_> {
     }
 
     fn check(&mut self, queue: &mut Queue) -> Result<()> {
-        let words = (self.job.bytes / 4) as u32;
-        let total = match self.job.case {
+        let words = (self.scenario.bytes / 4) as u32;
+        let total = match self.scenario.case {
             Case::GpuInit => sum(words / 4, |vector| vector.wrapping_mul(0x9e37_79b1)),
             Case::Sparse => {
                 let apart_words = (SPARSENESS * GROUP_BYTES / 4) as u32;
@@ -190,11 +198,11 @@ fn contests(context: &mut Context<'_>, cases: &[(&str, Case)]) -> Result<()> {
     let (gpu, settings) = (context.gpu, context.settings);
     let bytes = settings.affordable(settings.managed_bytes.min(segment_limit_bytes(gpu)), COPIES)?;
     let mut home = gpu.pinned(bytes as usize / 4)?;
-    copy(&Array::of_noise(context.queue(), bytes, SEED)?.segments[0], &mut home)?;
+    copy(&TestArray::of_noise(context.queue(), bytes, SEED)?.segments[0], &mut home)?;
     let kernel = context.queue().kernels().get_checked(wgsl!("managed.wgsl"))?;
     let budget_bytes = gpu.managed_budget_bytes();
     for (&(name, case), left) in cases.iter().zip((1..=cases.len()).rev()) {
-        let outcome = contest(context, name, &Job { gpu, kernel: &kernel, case, bytes }, &home, 1.0 / left as f64);
+        let outcome = contest(context, name, &Scenario { gpu, kernel: &kernel, case, bytes }, &home, 1.0 / left as f64);
         gpu.set_managed_budget(budget_bytes).and(outcome)?;
     }
     Ok(())
@@ -203,35 +211,40 @@ fn contests(context: &mut Context<'_>, cases: &[(&str, Case)]) -> Result<()> {
 fn contest(
     context: &mut Context<'_>,
     name: &str,
-    job: &Job<'_>,
+    scenario: &Scenario<'_>,
     home: &PinnedBuffer<u32>,
     fraction: f64,
 ) -> Result<()> {
-    let (gpu, id, twin) = (job.gpu, format!("managed.{name}"), format!("managed.{name}.explicit"));
-    if matches!(job.case, Case::PreferredHost | Case::AccessedBy) && !gpu.imports_host_memory() {
+    let (gpu, id, twin) = (scenario.gpu, format!("managed.{name}"), format!("managed.{name}.explicit"));
+    if matches!(scenario.case, Case::PreferredHost | Case::AccessedBy) && !gpu.imports_host_memory() {
         context.skip(&id, "kernels cannot use managed pages in host memory on this adapter");
         return Ok(());
     }
     let mut managed = gpu.managed(home.len())?;
     copy(home.host()?, managed.host_mut(..)?)?;
-    match job.case {
+    match scenario.case {
         Case::ReadMostly => managed.advise(.., Advice::ReadMostly(true))?,
         Case::PreferredHost => managed.advise(.., Advice::PreferredLocation(Some(Location::Host)))?,
         Case::AccessedBy => managed.advise(.., Advice::AccessedBy(gpu, true))?,
-        Case::Oversubscribed(times) => gpu.set_managed_budget(job.bytes / times)?,
+        Case::Oversubscribed(times) => gpu.set_managed_budget(scenario.bytes / times)?,
         _ => {}
     }
-    let (count, len) =
-        if let Case::Oversubscribed(times) = job.case { (2, home.len() / times as usize / 2) } else { (1, home.len()) };
+    let (count, len) = if let Case::Oversubscribed(times) = scenario.case {
+        (2, home.len() / times as usize / 2)
+    } else {
+        (1, home.len())
+    };
     let buffers = (0..count).map(|_| gpu.upload(&home.host()?[..len])).collect::<Result<_>>()?;
-    let (mut ours, mut theirs) =
-        (Side::new(job, Memory::Managed(managed))?, Side::new(job, Memory::Explicit(home, buffers))?);
+    let (mut ours, mut theirs) = (
+        Contender::new(scenario, Placement::Managed(managed))?,
+        Contender::new(scenario, Placement::Explicit(home, buffers))?,
+    );
     // The first run compiles, and makes the pages resident.
     ours.once()?;
     theirs.once()?;
     context.measure_together(vec![(&id, &mut ours, 0), (&twin, &mut theirs, 0)], fraction)?;
     [&id, &twin]
         .into_iter()
-        .for_each(|id| context.describe(id, format!("a kernel on {}, with its copies", Bytes(job.bytes))));
+        .for_each(|id| context.describe(id, format!("a kernel on {}, with its copies", Bytes(scenario.bytes))));
     Ok(())
 }

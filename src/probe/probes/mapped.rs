@@ -2,7 +2,7 @@
 
 use super::chase::{self, Chase};
 use super::stream;
-use super::streamer::{Job, Operation, Streamer};
+use super::streamer::{Operation, StreamTask, Streamer};
 use super::transfer::placement;
 use crate::gpu::{Gpu, Result, Timing};
 use crate::hardware::Bytes;
@@ -10,7 +10,7 @@ use crate::memory::{Mapped, copy, locate};
 use crate::probe::Quantity;
 use crate::probe::harness::benchmark::Benchmark;
 use crate::probe::harness::context::{Context, unsupported};
-use crate::probe::harness::data::Array;
+use crate::probe::harness::data::TestArray;
 use crate::probe::harness::queue::Queue;
 use crate::probe::harness::settings::{ChaseSettings, WarmUp};
 
@@ -21,11 +21,11 @@ pub(crate) fn all(context: &mut Context<'_>) -> Result<()> {
         return unsupported("kernels cannot reach host memory on this adapter");
     }
     let bytes = context.settings.affordable(context.settings.mapped_bytes.min(chase::reach_bytes(gpu)), 2)?;
-    let mut mapped = Array::new(gpu, bytes, Gpu::mapped)?;
+    let mut mapped = TestArray::new(gpu, bytes, Gpu::mapped)?;
     mapped.generate(context.queue(), stream::INPUT_SEED)?;
     reads(context, &mapped)?;
 
-    let job = Job::once(Operation::Write, stream::read_shape(context, bytes), bytes);
+    let job = StreamTask::once(Operation::Write, stream::read_shape(context, bytes), bytes);
     context.measure("mapped.write", &mut Streamer::writing(&mut mapped, vec![job]), 0, 0.5)?;
 
     if context.settings.measures_mapped_latency {
@@ -40,10 +40,10 @@ pub(crate) fn all(context: &mut Context<'_>) -> Result<()> {
 }
 
 /// Reading in place, beside copying first and reading the copy.
-fn reads(context: &mut Context<'_>, mapped: &Array<Mapped>) -> Result<()> {
+fn reads(context: &mut Context<'_>, mapped: &TestArray<Mapped>) -> Result<()> {
     let bytes = mapped.bytes();
-    let mut device = Array::of_noise(context.queue(), bytes, stream::INPUT_SEED)?;
-    let job = Job::once(Operation::Read, stream::read_shape(context, bytes), bytes);
+    let mut device = TestArray::of_noise(context.queue(), bytes, stream::INPUT_SEED)?;
+    let job = StreamTask::once(Operation::Read, stream::read_shape(context, bytes), bytes);
     let (mut in_place, mut of_copy) = (Streamer::reading(mapped, vec![job]), Streamer::reading(&device, vec![job]));
     context.measure_together(vec![("mapped.read", &mut in_place, 0), ("mapped.read.device", &mut of_copy, 0)], 0.3)?;
     context.measure("mapped.copy_first", &mut CopyFirst { mapped, device: &mut device }, 0, 0.25)?;
@@ -60,8 +60,8 @@ fn reads(context: &mut Context<'_>, mapped: &Array<Mapped>) -> Result<()> {
 }
 
 struct CopyFirst<'a> {
-    mapped: &'a Array<Mapped>,
-    device: &'a mut Array,
+    mapped: &'a TestArray<Mapped>,
+    device: &'a mut TestArray,
 }
 
 impl Benchmark for CopyFirst<'_> {

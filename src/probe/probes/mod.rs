@@ -46,13 +46,13 @@ pub(super) struct Probe {
     pub(super) rounds: Rounds,
     pub(super) is_in_quick_runs: bool,
     /// Takes one round's samples, and reports what all rounds so far show.
-    pub(super) run: Run,
+    pub(super) run: Measure,
 }
 
-type Run = fn(&mut Context<'_>) -> Result<()>;
+type Measure = fn(&mut Context<'_>) -> Result<()>;
 
 impl Probe {
-    const fn new(group: Group, id: &'static str, weight: f64, rounds: Rounds, run: Run) -> Self {
+    const fn new(group: Group, id: &'static str, weight: f64, rounds: Rounds, run: Measure) -> Self {
         Self { group, id, weight, rounds, is_in_quick_runs: true, run }
     }
 

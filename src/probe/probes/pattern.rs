@@ -6,7 +6,7 @@ use crate::gpu::Result;
 use crate::launch::Kernel;
 use crate::probe::harness::check::Expected;
 use crate::probe::harness::context::Context;
-use crate::probe::harness::data::{Array, noise, segment_limit_bytes};
+use crate::probe::harness::data::{TestArray, noise, segment_limit_bytes};
 use crate::probe::harness::kernels::wgsl;
 use crate::probe::harness::lanes::Spec;
 use crate::probe::harness::settings::doubling;
@@ -23,7 +23,7 @@ const FEWEST_TURNS: u32 = 8;
 
 /// Which words a grid loads, as `Work` in `pattern.wgsl` describes them.
 #[derive(Clone, Copy, Debug)]
-struct Pattern {
+struct AddressPattern {
     threads: u32,
     offset: u32,
     stride: u32,
@@ -43,33 +43,33 @@ struct Patterns {
 
 impl Patterns {
     /// A grid whose every invocation moves on by `words_each` in a turn.
-    fn sweeping(self, words_each: u32) -> Pattern {
+    fn sweeping(self, words_each: u32) -> AddressPattern {
         let threads = self.threads.min(self.words / words_each / FEWEST_TURNS).max(WORKGROUP);
         let advance = threads * words_each;
         let max_turns = (self.words / advance).min(MAX_TURNS);
-        Pattern { threads, offset: 0, stride: 1, field: threads, advance, is_random: false, max_turns }
+        AddressPattern { threads, offset: 0, stride: 1, field: threads, advance, is_random: false, max_turns }
     }
 
     /// Lanes `stride` words apart.
-    fn strided(self, stride: u32) -> Pattern {
+    fn strided(self, stride: u32) -> AddressPattern {
         let grid = self.sweeping(stride * LOADS_A_TURN);
-        Pattern { stride, field: grid.threads * stride, ..grid }
+        AddressPattern { stride, field: grid.threads * stride, ..grid }
     }
 
     /// Four fields of each struct are read. With one field a struct, the four lie in arrays of their own.
-    fn structs(self, fields: u32) -> Pattern {
+    fn structs(self, fields: u32) -> AddressPattern {
         /// Keeps the four arrays from starting in one channel or set.
         const STAGGER_WORDS: u32 = 1 << 10;
         if fields > 1 {
-            return Pattern { stride: fields, field: 1, ..self.sweeping(fields) };
+            return AddressPattern { stride: fields, field: 1, ..self.sweeping(fields) };
         }
         let grid = self.sweeping(LOADS_A_TURN);
         let field = self.words / LOADS_A_TURN - STAGGER_WORDS;
-        Pattern { field, advance: grid.threads, max_turns: grid.max_turns.min(field / grid.threads), ..grid }
+        AddressPattern { field, advance: grid.threads, max_turns: grid.max_turns.min(field / grid.threads), ..grid }
     }
 }
 
-impl Pattern {
+impl AddressPattern {
     /// The twin of `load`'s index, before it is wrapped.
     fn word(self, first: u32, id: u32, load: u32) -> u32 {
         let steps = [(id, self.stride), (load % LOADS_A_TURN, self.field), (load / LOADS_A_TURN, self.advance)];
@@ -82,7 +82,7 @@ impl Pattern {
 
 struct Reader {
     kernel: Kernel,
-    array: Array,
+    array: TestArray,
     /// Each run goes on where the last ended, and so finds the lines that have been longest out of the caches.
     next_word: Cell<u32>,
 }
@@ -94,7 +94,7 @@ impl Reader {
         (id, x_unit): (&str, &'static str),
         xs: impl IntoIterator<Item = u64>,
         fraction: f64,
-        pattern_at: impl Fn(u32) -> Pattern,
+        pattern_at: impl Fn(u32) -> AddressPattern,
     ) -> Result<Curve> {
         let mask = self.array.segment_words() - 1;
         let pattern_at = |x: u64| pattern_at(x as u32);
@@ -130,7 +130,7 @@ pub(crate) fn all(context: &mut Context<'_>) -> Result<()> {
     const FEWEST_THREADS: u64 = 8192;
     let (settings, effort) = (context.settings, context.effort());
     let bytes = settings.affordable(settings.pattern_bytes.min(segment_limit_bytes(context.gpu)), 1)?;
-    let array = Array::of_noise(context.queue(), bytes, SEED)?;
+    let array = TestArray::of_noise(context.queue(), bytes, SEED)?;
     let patterns =
         Patterns { words: array.segment_words(), threads: settings.filling_threads.max(FEWEST_THREADS) as u32 };
     let reader = Reader { kernel: context.kernel(wgsl!("pattern.wgsl"), &[])?, array, next_word: Cell::new(0) };
@@ -143,7 +143,7 @@ pub(crate) fn all(context: &mut Context<'_>) -> Result<()> {
 
     let offsets = [0, 1, 4, 8, 16].into_iter().take(effort.pick(2, 5, 5));
     let curve =
-        reader.sweep(context, ("global.offset", "words"), offsets, 0.2, |offset| Pattern { offset, ..plain })?;
+        reader.sweep(context, ("global.offset", "words"), offsets, 0.2, |offset| AddressPattern { offset, ..plain })?;
     context.compare("global.misaligned.cost", curve.estimate(0), curve.estimate(1));
 
     let fields = [1, 4, 8, 16].into_iter().take(effort.pick(2, 4, 4));
@@ -151,7 +151,7 @@ pub(crate) fn all(context: &mut Context<'_>) -> Result<()> {
         .sweep(context, ("global.structs", "fields a struct"), fields, 0.25, |fields| patterns.structs(fields))?;
     context.compare("global.aos.cost", curve.estimate(1), curve.estimate(4));
 
-    let order = |x| Pattern { is_random: x == 1, ..plain };
+    let order = |x| AddressPattern { is_random: x == 1, ..plain };
     let curve = reader.sweep(context, ("global.order", "0 = in order, 1 = random"), [0, 1], 0.25, order)?;
     context.adopt("global.gather", &curve, curve.at(1));
     context.compare("global.gather.cost", curve.estimate(0), curve.estimate(1));

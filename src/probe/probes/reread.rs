@@ -1,14 +1,14 @@
 //! Read bandwidth against working set, and from it that of each cache.
 
-use super::shape::{Shape, Vector};
+use super::shape::{KernelShape, Vector};
 use super::stream::{self, INPUT_SEED};
-use super::streamer::{Job, Operation, Streamer};
+use super::streamer::{Operation, StreamTask, Streamer};
 use crate::gpu::Result;
 use crate::hardware::KIB;
 use crate::probe::Quantity;
 use crate::probe::harness::benchmark::Benchmark;
 use crate::probe::harness::context::Context;
-use crate::probe::harness::data::Array;
+use crate::probe::harness::data::TestArray;
 use crate::probe::harness::queue::Queue;
 use crate::probe::harness::settings::{Settings, doubling};
 
@@ -21,26 +21,30 @@ const SHORT_RUN: u32 = 16;
 
 /// The shape that the samples so far were taken in.
 #[derive(Default)]
-struct SampledShape(Option<Shape>);
+struct SampledShape(Option<KernelShape>);
 
 /// A grid that fills the GPU, reading a set of `set_bytes`.
-fn job(settings: &Settings, tuned: Shape, set_bytes: u64, largest_bytes: u64) -> Job {
-    let grid_bytes = |shape: Shape| settings.filling_threads * shape.vector.bytes * u64::from(shape.run);
+fn job(settings: &Settings, tuned: KernelShape, set_bytes: u64, largest_bytes: u64) -> StreamTask {
+    let grid_bytes = |shape: KernelShape| settings.filling_threads * shape.vector.bytes * u64::from(shape.run);
     // As `global.read` does it, so that the curve ends there.
     if set_bytes == largest_bytes {
-        return Job { operation: Operation::Read, shape: tuned, set_bytes, moved_bytes: set_bytes };
+        return StreamTask { operation: Operation::Read, shape: tuned, set_bytes, moved_bytes: set_bytes };
     }
-    let coalesced =
-        Shape { vector: Vector::ALL[1], workgroup: settings.sm_workgroup.min(256), run: SHORT_RUN, coalesced: true };
+    let coalesced = KernelShape {
+        vector: Vector::ALL[1],
+        workgroup: settings.sm_workgroup.min(256),
+        run: SHORT_RUN,
+        coalesced: true,
+    };
     let usual = if settings.rereads_in_tuned_shape { tuned } else { coalesced };
     let shape = match set_bytes {
         _ if set_bytes >= grid_bytes(usual) => usual,
-        _ if set_bytes <= settings.long_reread_bytes => Shape { run: LONG_RUN, ..usual },
-        _ => Shape { run: SHORT_RUN, ..usual },
+        _ if set_bytes <= settings.long_reread_bytes => KernelShape { run: LONG_RUN, ..usual },
+        _ => KernelShape { run: SHORT_RUN, ..usual },
     };
     // With large workgroups, a CPU's grid would be too few of them to share out.
     let moved_bytes = set_bytes.max(grid_bytes(shape)).max(16 * shape.tile_bytes());
-    Job { operation: Operation::Read, shape, set_bytes, moved_bytes }
+    StreamTask { operation: Operation::Read, shape, set_bytes, moved_bytes }
 }
 
 /// `x` is the working set in bytes.
@@ -93,7 +97,7 @@ pub(crate) fn by_working_set(context: &mut Context<'_>) -> Result<()> {
     if context.notes::<SampledShape>().0.replace(tuned) != Some(tuned) {
         context.forget(ID);
     }
-    let array = Array::of_noise(context.queue(), largest_bytes, INPUT_SEED)?;
+    let array = TestArray::of_noise(context.queue(), largest_bytes, INPUT_SEED)?;
     let sets = doubling(SMALLEST_BYTES, largest_bytes);
     let jobs = sets.clone().map(|set_bytes| job(settings, tuned, set_bytes, largest_bytes)).collect();
     let curve = context.sweep(ID, &mut Rereader(Streamer::reading(&array, jobs)), sets, 1.0)?;
@@ -122,7 +126,7 @@ mod tests {
     use crate::probe::Effort;
     use crate::probe::harness::settings::Speed;
 
-    const TUNED: Shape = Shape { vector: Vector::ALL[1], workgroup: 256, run: 64, coalesced: true };
+    const TUNED: KernelShape = KernelShape { vector: Vector::ALL[1], workgroup: 256, run: 64, coalesced: true };
     /// What a workgroup loads at once.
     const ROW_BYTES: u64 = 256 * 16;
 
@@ -130,11 +134,11 @@ mod tests {
         Settings::for_gpu(Tuning::Discrete, Effort::Default, Speed { steps_a_second: 1e13, bytes_a_second: 1e12 })
     }
 
-    fn on_a_card(set_bytes: u64) -> Job {
+    fn on_a_card(set_bytes: u64) -> StreamTask {
         job(&card(), TUNED, set_bytes, GIB)
     }
 
-    fn row(job: Job, group: u32, step: u32) -> u32 {
+    fn row(job: StreamTask, group: u32, step: u32) -> u32 {
         job.read_index(group, 0, step) / 256
     }
 
@@ -181,7 +185,7 @@ mod tests {
 
     #[test]
     fn a_gpus_caches_are_read_coalesced_whichever_shape_won_in_memory() {
-        let contiguous = Shape { vector: Vector::ALL[3], workgroup: 64, run: 16, coalesced: false };
+        let contiguous = KernelShape { vector: Vector::ALL[3], workgroup: 64, run: 16, coalesced: false };
         for set_bytes in doubling(SMALLEST_BYTES, GIB / 2) {
             assert_eq!(job(&card(), contiguous, set_bytes, GIB).shape, on_a_card(set_bytes).shape);
         }

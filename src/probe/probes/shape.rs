@@ -43,7 +43,7 @@ impl Vector {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Shape {
+pub(crate) struct KernelShape {
     pub(crate) vector: Vector,
     pub(crate) workgroup: u32,
     /// Vectors an invocation.
@@ -60,7 +60,7 @@ pub(crate) struct Bounds {
     pub(crate) max_tile_bytes: u64,
 }
 
-impl Shape {
+impl KernelShape {
     /// That of `plain_copy.wgsl`.
     pub(crate) const PLAIN: Self = Self { vector: Vector::PLAIN, workgroup: 256, run: 1, coalesced: true };
 
@@ -123,7 +123,7 @@ impl Shape {
     }
 }
 
-impl fmt::Display for Shape {
+impl fmt::Display for KernelShape {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let layout = if self.coalesced { "coalesced" } else { "a contiguous run each" };
         write!(f, "{} × {} an invocation, {layout}, workgroups of {}", self.run, self.vector.wgsl, self.workgroup)
@@ -141,14 +141,14 @@ fn refuses_the_kernel(error: &Error) -> bool {
 /// Tries `seeds`, then the neighbours of the best so far, and returns the shapes that ran, the fastest first.
 /// `rate` gives `None` once time is up. A shape that is refused is passed over, unless all are.
 pub(crate) fn search(
-    seeds: &[Shape],
+    seeds: &[KernelShape],
     bounds: Bounds,
-    mut rate: impl FnMut(Shape) -> Result<Option<f64>>,
-) -> Result<Vec<Shape>> {
-    let mut ranked: Vec<(Shape, f64)> = Vec::new();
-    let mut refused: Vec<(Shape, Error)> = Vec::new();
+    mut rate: impl FnMut(KernelShape) -> Result<Option<f64>>,
+) -> Result<Vec<KernelShape>> {
+    let mut ranked: Vec<(KernelShape, f64)> = Vec::new();
+    let mut refused: Vec<(KernelShape, Error)> = Vec::new();
     loop {
-        let is_new = |shape: &Shape| {
+        let is_new = |shape: &KernelShape| {
             let tried = ranked.iter().map(|(tried, _)| tried).chain(refused.iter().map(|(tried, _)| tried));
             shape.fits(bounds) && !tried.into_iter().any(|tried| tried == shape)
         };
@@ -176,10 +176,10 @@ mod tests {
 
     #[test]
     fn climbs_to_the_peak_from_either_side() {
-        let gpu = Shape { vector: Vector::ALL[1], workgroup: 128, run: 16, coalesced: true };
-        let cpu = Shape { vector: Vector::ALL[2], workgroup: 8, run: 1024, coalesced: false };
+        let gpu = KernelShape { vector: Vector::ALL[1], workgroup: 128, run: 16, coalesced: true };
+        let cpu = KernelShape { vector: Vector::ALL[2], workgroup: 8, run: 1024, coalesced: false };
         for (peak, tuning) in [gpu, cpu].into_iter().flat_map(|peak| Tuning::ALL.map(|tuning| (peak, tuning))) {
-            let rate = |shape: Shape| {
+            let rate = |shape: KernelShape| {
                 let steps = |a: u32, b: u32| f64::from(a.ilog2().abs_diff(b.ilog2()));
                 let misses = u32::from(shape.vector != peak.vector) + 9 * u32::from(shape.coalesced != peak.coalesced);
                 Ok(Some(
@@ -187,20 +187,21 @@ mod tests {
                         .powf(steps(shape.run, peak.run) + steps(shape.workgroup, peak.workgroup) + f64::from(misses)),
                 ))
             };
-            assert_eq!(search(&Shape::seeds(BOUNDS, tuning), BOUNDS, rate).unwrap()[0], peak);
+            assert_eq!(search(&KernelShape::seeds(BOUNDS, tuning), BOUNDS, rate).unwrap()[0], peak);
         }
     }
 
     #[test]
     fn a_shape_that_does_not_compile_is_passed_over() {
-        let seeds = Shape::seeds(BOUNDS, Tuning::Discrete);
+        let seeds = KernelShape::seeds(BOUNDS, Tuning::Discrete);
         let refusal = || Error::Wgpu("it does not compile".into());
-        let rate =
-            |shape: Shape| if shape == seeds[0] || shape.workgroup == 1024 { Err(refusal()) } else { Ok(Some(1.0)) };
+        let rate = |shape: KernelShape| {
+            if shape == seeds[0] || shape.workgroup == 1024 { Err(refusal()) } else { Ok(Some(1.0)) }
+        };
         let ranked = search(&seeds, BOUNDS, rate).unwrap();
         assert!(ranked[0] == seeds[1] && !ranked.contains(&seeds[0]));
         assert!(matches!(search(&seeds, BOUNDS, |_| Err(refusal())), Err(Error::Wgpu(_))));
-        let lost = |shape: Shape| if shape == seeds[0] { Ok(Some(1.0)) } else { Err(Error::DeviceLost) };
+        let lost = |shape: KernelShape| if shape == seeds[0] { Ok(Some(1.0)) } else { Err(Error::DeviceLost) };
         assert!(matches!(search(&seeds, BOUNDS, lost), Err(Error::DeviceLost)));
     }
 
@@ -208,11 +209,11 @@ mod tests {
     fn never_tries_what_the_adapter_lacks() {
         let bounds = Bounds { wide: false, max_workgroup: 128, min_run: 16, ..BOUNDS };
         let mut tried = Vec::new();
-        let rate = |shape: Shape| {
+        let rate = |shape: KernelShape| {
             tried.push(shape);
             Ok(Some(shape.tile_bytes() as f64))
         };
-        search(&Shape::seeds(bounds, Tuning::Discrete), bounds, rate).unwrap();
+        search(&KernelShape::seeds(bounds, Tuning::Discrete), bounds, rate).unwrap();
         assert!(tried.len() > 6 && tried.iter().all(|s| !s.vector.is_wide() && s.workgroup <= 128 && s.run >= 16));
     }
 }

@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use super::shape::{self, Bounds, Shape};
-use super::streamer::{Job, Operation, Streamer};
+use super::shape::{self, Bounds, KernelShape};
+use super::streamer::{Operation, StreamTask, Streamer};
 use crate::gpu::{Gpu, Result};
 use crate::hardware::Bytes;
 use crate::probe::harness::context::Context;
-use crate::probe::harness::data::Array;
+use crate::probe::harness::data::TestArray;
 use crate::probe::{Effort, Estimate};
 
 pub(crate) const INPUT_SEED: u32 = 1;
@@ -18,7 +18,7 @@ pub(crate) const ADDEND_SEED: u32 = 2;
 /// drops out after each round.
 #[derive(Clone)]
 struct Finalists {
-    shapes: Vec<Shape>,
+    shapes: Vec<KernelShape>,
     /// Positions in `shapes`, the fastest first.
     remaining: Vec<u64>,
 }
@@ -27,7 +27,7 @@ struct Finalists {
 struct Tuned(HashMap<Operation, Finalists>);
 
 impl Tuned {
-    fn fastest(&self, operation: Operation) -> Option<Shape> {
+    fn fastest(&self, operation: Operation) -> Option<KernelShape> {
         self.0.get(&operation).map(|finalists| finalists.shapes[finalists.remaining[0] as usize])
     }
 }
@@ -45,17 +45,17 @@ pub(crate) fn bounds(gpu: &Gpu, operation: Operation, set_bytes: u64) -> Bounds 
 }
 
 /// The tuned shape for reading, or the likeliest one if none has been tuned.
-pub(crate) fn read_shape(context: &mut Context<'_>, set_bytes: u64) -> Shape {
+pub(crate) fn read_shape(context: &mut Context<'_>, set_bytes: u64) -> KernelShape {
     let bounds = bounds(context.gpu, Operation::Read, set_bytes);
     let tuned = context.notes::<Tuned>().fastest(Operation::Read).filter(|shape| shape.fits(bounds));
-    tuned.unwrap_or_else(|| Shape::seeds(bounds, context.settings.tuning)[0])
+    tuned.unwrap_or_else(|| KernelShape::seeds(bounds, context.settings.tuning)[0])
 }
 
 pub(crate) fn global(context: &mut Context<'_>) -> Result<()> {
     let set_bytes = context.settings.affordable(context.settings.array_bytes, 3)?;
-    let b = Array::of_noise(context.queue(), set_bytes, INPUT_SEED)?;
-    let c = Array::of_noise(context.queue(), set_bytes, ADDEND_SEED)?;
-    let mut a = Array::new(context.gpu, set_bytes, Gpu::alloc)?;
+    let b = TestArray::of_noise(context.queue(), set_bytes, INPUT_SEED)?;
+    let c = TestArray::of_noise(context.queue(), set_bytes, ADDEND_SEED)?;
+    let mut a = TestArray::new(context.gpu, set_bytes, Gpu::alloc)?;
     a.wipe(context.queue())?;
     let mut streamer = Streamer::new(&mut a, &b, &c);
     for (operation, fraction) in
@@ -65,7 +65,13 @@ pub(crate) fn global(context: &mut Context<'_>) -> Result<()> {
             Some(finalists) => finalists.clone(),
             None => tune(context, &mut streamer, operation, set_bytes)?,
         };
-        race(context, &mut streamer, Job::once(operation, Shape::PLAIN, set_bytes), &mut finalists, fraction)?;
+        race(
+            context,
+            &mut streamer,
+            StreamTask::once(operation, KernelShape::PLAIN, set_bytes),
+            &mut finalists,
+            fraction,
+        )?;
         context.notes::<Tuned>().0.insert(operation, finalists);
     }
     Ok(())
@@ -75,13 +81,13 @@ pub(crate) fn global(context: &mut Context<'_>) -> Result<()> {
 fn race(
     context: &mut Context<'_>,
     streamer: &mut Streamer<'_>,
-    plain_job: Job,
+    plain_job: StreamTask,
     finalists: &mut Finalists,
     fraction: f64,
 ) -> Result<()> {
     let id = format!("global.{}", plain_job.operation.name());
     streamer.jobs =
-        finalists.shapes.iter().map(|shape| Job { shape: *shape, ..plain_job }).chain([plain_job]).collect();
+        finalists.shapes.iter().map(|shape| StreamTask { shape: *shape, ..plain_job }).chain([plain_job]).collect();
     let plain = (plain_job.operation == Operation::Copy).then_some(finalists.shapes.len() as u64);
     let xs: Vec<u64> = finalists.remaining.iter().copied().chain(plain).collect();
     let curve = context.sample(&id, streamer, &xs, fraction)?;
@@ -116,10 +122,10 @@ fn tune(
     let start = Instant::now();
     let deadline = start + Duration::from_secs_f64(effort.pick(0.05, 0.2, 2.0));
     let bounds = bounds(context.gpu, operation, set_bytes);
-    let mut seeds = Shape::seeds(bounds, context.settings.tuning);
+    let mut seeds = KernelShape::seeds(bounds, context.settings.tuning);
     let mut compulsory = seeds.len();
     if let Some(winner) = context.notes::<Tuned>().fastest(Operation::Copy) {
-        let winner = Shape { run: winner.run.max(bounds.min_run), ..winner };
+        let winner = KernelShape { run: winner.run.max(bounds.min_run), ..winner };
         seeds.retain(|seed| *seed != winner);
         seeds.insert(0, winner);
         compulsory = if effort == Effort::Quick { 1 } else { seeds.len() };
@@ -129,12 +135,12 @@ fn tune(
         if tried >= compulsory && Instant::now() >= deadline {
             return Ok(None);
         }
-        streamer.jobs = vec![Job::once(operation, shape, set_bytes)];
+        streamer.jobs = vec![StreamTask::once(operation, shape, set_bytes)];
         let rate = context.try_out(operation.name(), streamer, 0)?;
         tried += 1;
         Ok(Some(rate.map_or(0.0, score)))
     })?;
     context.deadline += start.elapsed();
-    let shapes: Vec<Shape> = ranked.into_iter().take(effort.pick(1, 3, 3)).collect();
+    let shapes: Vec<KernelShape> = ranked.into_iter().take(effort.pick(1, 3, 3)).collect();
     Ok(Finalists { remaining: (0..shapes.len() as u64).collect(), shapes })
 }

@@ -1,6 +1,6 @@
 //! The streaming kernels as a benchmark, with their twins on the CPU. `x` is a position in a list of jobs.
 
-use super::shape::{Shape, Vector};
+use super::shape::{KernelShape, Vector};
 use super::stream::{ADDEND_SEED, INPUT_SEED};
 use crate::gpu::Result;
 use crate::launch::Argument;
@@ -8,7 +8,7 @@ use crate::memory::{Device, DeviceBuffer};
 use crate::probe::Quantity;
 use crate::probe::harness::benchmark::Benchmark;
 use crate::probe::harness::check::{Expected, checksum, sample_places, sum};
-use crate::probe::harness::data::{Array, noise};
+use crate::probe::harness::data::{TestArray, noise};
 use crate::probe::harness::kernels::wgsl;
 use crate::probe::harness::queue::Queue;
 
@@ -54,18 +54,18 @@ impl Operation {
 
 /// One unit of streaming. All sizes are powers of two.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Job {
+pub(crate) struct StreamTask {
     pub(crate) operation: Operation,
-    pub(crate) shape: Shape,
+    pub(crate) shape: KernelShape,
     /// How much of each array is touched.
     pub(crate) set_bytes: u64,
     /// How much of each is moved: a read may go round its set many times.
     pub(crate) moved_bytes: u64,
 }
 
-impl Job {
+impl StreamTask {
     /// Once through `set_bytes`.
-    pub(crate) fn once(operation: Operation, shape: Shape, set_bytes: u64) -> Self {
+    pub(crate) fn once(operation: Operation, shape: KernelShape, set_bytes: u64) -> Self {
         Self { operation, shape, set_bytes, moved_bytes: set_bytes }
     }
 
@@ -89,7 +89,7 @@ impl Job {
 
     /// The twin of the index of a read's `step`th vector.
     pub(crate) fn read_index(self, group: u32, lane: u32, step: u32) -> u32 {
-        let Shape { workgroup, run, coalesced, vector } = self.shape;
+        let KernelShape { workgroup, run, coalesced, vector } = self.shape;
         let set_vectors = (self.set_bytes / vector.bytes) as u32;
         let tile = group * workgroup * run;
         let within = if coalesced { lane + step * workgroup } else { lane * run + step };
@@ -100,37 +100,37 @@ impl Job {
 
 /// Reads `b`, and for a triad `c`, into `a`.
 pub(crate) struct Streamer<'a, K = Device> {
-    a: Option<&'a mut Array<K>>,
-    b: Option<&'a Array<K>>,
-    c: Option<&'a Array<K>>,
+    a: Option<&'a mut TestArray<K>>,
+    b: Option<&'a TestArray<K>>,
+    c: Option<&'a TestArray<K>>,
     /// For each segment, one sum an invocation.
     sums: Vec<DeviceBuffer<u32>>,
-    pub(crate) jobs: Vec<Job>,
+    pub(crate) jobs: Vec<StreamTask>,
     selected: usize,
 }
 
 impl<'a, K> Streamer<'a, K> {
     /// `b` holds the words of [`INPUT_SEED`], and `c` those of [`ADDEND_SEED`].
-    pub(crate) fn new(a: &'a mut Array<K>, b: &'a Array<K>, c: &'a Array<K>) -> Self {
+    pub(crate) fn new(a: &'a mut TestArray<K>, b: &'a TestArray<K>, c: &'a TestArray<K>) -> Self {
         Self { a: Some(a), c: Some(c), ..Self::reading(b, Vec::new()) }
     }
 
-    pub(crate) fn reading(b: &'a Array<K>, jobs: Vec<Job>) -> Self {
+    pub(crate) fn reading(b: &'a TestArray<K>, jobs: Vec<StreamTask>) -> Self {
         Self { a: None, b: Some(b), c: None, sums: Vec::new(), jobs, selected: 0 }
     }
 
-    pub(crate) fn writing(a: &'a mut Array<K>, jobs: Vec<Job>) -> Self {
+    pub(crate) fn writing(a: &'a mut TestArray<K>, jobs: Vec<StreamTask>) -> Self {
         Self { a: Some(a), b: None, c: None, sums: Vec::new(), jobs, selected: 0 }
     }
 
-    fn split(&self, x: usize) -> (usize, Job) {
+    fn split(&self, x: usize) -> (usize, StreamTask) {
         let array = self.b.or(self.a.as_deref()).expect("a streamer has an array");
         self.jobs[x].split(4 * u64::from(array.segment_words()))
     }
 
     fn time_segment(&mut self, queue: &mut Queue, segment: usize, launches: u32) -> Result<()> {
         let (_, job) = self.split(self.selected);
-        let Job { operation, shape, .. } = job;
+        let StreamTask { operation, shape, .. } = job;
         let mut launch = match shape.vector {
             Vector::PLAIN => queue.kernels().get(wgsl!("plain_copy.wgsl"), &[])?.launch(),
             vector => {
@@ -160,8 +160,8 @@ impl<'a, K> Streamer<'a, K> {
     }
 
     /// All sums add up to the set's, once a lap; and some invocations have loaded just what the twin says.
-    fn check_read(&self, queue: &mut Queue, segment: usize, job: Job) -> Result<()> {
-        let Shape { vector, workgroup, run, .. } = job.shape;
+    fn check_read(&self, queue: &mut Queue, segment: usize, job: StreamTask) -> Result<()> {
+        let KernelShape { vector, workgroup, run, .. } = job.shape;
         let set_words = (job.set_bytes / 4) as u32;
         let first_word = segment as u32 * set_words;
         // Of 64-bit sums only the low halves are checked, which take no carries.
@@ -203,7 +203,7 @@ fn scalar_at(vector: Vector, start: u32, word: impl Fn(u32) -> u32) -> u64 {
 }
 
 /// The checksum of the segment of `a` that starts at `first_word`.
-fn output_checksum(queue: &mut Queue, job: Job, first_word: u32) -> Expected {
+fn output_checksum(queue: &mut Queue, job: StreamTask, first_word: u32) -> Expected {
     let (vector, words) = (job.shape.vector, (job.set_bytes / 4) as u32);
     let name = format!("{} of {words} words from {first_word}", job.operation.name());
     match job.operation {

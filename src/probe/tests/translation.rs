@@ -15,13 +15,13 @@ use crate::shader::rewrite::{Passes, rewrite};
 use crate::shader::{Entry, Preprocessor, Resource, Shader, Source};
 
 /// A module with one entry point, as wgpu would be given it.
-pub(super) struct Form {
+pub(super) struct Translation {
     pub(super) name: String,
     module: naga::Module,
     info: ModuleInfo,
 }
 
-impl Form {
+impl Translation {
     fn new(name: String, entry: &Entry, passes: Passes) -> Self {
         let module = rewrite(entry, passes).module;
         let info = Validator::new(ValidationFlags::all(), Capabilities::all()).validate(&module).expect(&name);
@@ -109,20 +109,20 @@ fn paged(entry: &Entry, page_bits: Option<u32>, tuning: Tuning) -> Option<Entry>
 }
 
 /// Each distinct kernel whole, sliced, split over bindings, and behind a page table.
-pub(super) fn all_forms() -> Vec<Form> {
+pub(super) fn all_forms() -> Vec<Translation> {
     let sliced = Passes { slice_grid: true, watch_loops: false };
     let mut seen = std::collections::HashSet::new();
     let mut forms = Vec::new();
     for (file, entry) in entries_in_files().into_iter().chain(entries_of_probes()) {
         let name = |form: &str| format!("{file} {} {:?}, {form}", entry.name, entry.workgroup_size);
-        let whole = Form::new(name("whole"), &entry, Passes::default());
+        let whole = Translation::new(name("whole"), &entry, Passes::default());
         if !seen.insert(whole.spirv()) {
             continue;
         }
-        forms.extend([whole, Form::new(name("sliced"), &entry, sliced)]);
+        forms.extend([whole, Translation::new(name("sliced"), &entry, sliced)]);
         let pagings = [("split", None, Tuning::Software), ("paged", Some(14), Tuning::Discrete)];
         for (form, page_bits, tuning) in pagings {
-            forms.extend(paged(&entry, page_bits, tuning).map(|entry| Form::new(name(form), &entry, sliced)));
+            forms.extend(paged(&entry, page_bits, tuning).map(|entry| Translation::new(name(form), &entry, sliced)));
         }
     }
     assert!(forms.len() > 500, "only {} forms", forms.len());
@@ -147,7 +147,7 @@ fn has_device_barrier(entry: &Entry) -> bool {
     const OP_MEMORY_BARRIER: u32 = 225;
     const WORKGROUP_AND_SUBGROUP_SCOPES: [u32; 2] = [2, 3];
 
-    let words = Form::new(entry.name.clone(), entry, Passes::default()).spirv();
+    let words = Translation::new(entry.name.clone(), entry, Passes::default()).spirv();
     let mut constants = std::collections::HashMap::new();
     let mut rest = &words[HEADER_WORDS..];
     while let Some(first) = rest.first() {
@@ -184,7 +184,7 @@ fn hlsl_takes_the_grids_size_from_its_constants_where_its_struct_is_used_whole()
         fn width(place: Place) -> u32 { return place.groups.x; }
         @compute @workgroup_size(1) fn main(place: Place) { out[0] = width(place); }",
     );
-    let form = Form::new("grid".into(), &shader.entry(None, &[]).unwrap(), Passes::default());
+    let form = Translation::new("grid".into(), &shader.entry(None, &[]).unwrap(), Passes::default());
     let (text, _) = form.hlsl(hlsl::ShaderModel::V5_1);
     assert!(text.contains("_NagaConstants.first_vertex"), "{text}");
 }

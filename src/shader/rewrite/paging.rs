@@ -81,7 +81,7 @@ pub(crate) fn page(entry: &Entry, schemes: &[Scheme], most_selected: usize) -> R
                 *function = moved[function.index()];
             }
         }
-        let mut pager = Pager { typed, paged: &paged, moved: &moved, most_selected, is_refused: false };
+        let mut pager = PagingPass { typed, paged: &paged, moved: &moved, most_selected, is_refused: false };
         builder.rebuild(&mut pager);
         if pager.is_refused {
             return Err(ShaderError::plain(
@@ -96,7 +96,7 @@ pub(crate) fn page(entry: &Entry, schemes: &[Scheme], most_selected: usize) -> R
     entry.rewritten(module)
 }
 
-struct Pager<'a> {
+struct PagingPass<'a> {
     typed: Typed<'a>,
     paged: &'a HashMap<Global, Paged<'a>>,
     moved: &'a [Handle<Function>],
@@ -106,13 +106,13 @@ struct Pager<'a> {
 
 /// An access, with the caller's values.
 #[derive(Clone, Copy)]
-enum Deed {
+enum PagedOperation {
     Load(Value),
     Store(Value),
     Atomic { fun: AtomicFunction, value: Value, result: Option<Value> },
 }
 
-impl Visitor for Pager<'_> {
+impl Visitor for PagingPass<'_> {
     fn statement(&mut self, builder: &mut Builder<'_>, mut statement: Statement, span: Span) {
         let is_replaced = match statement {
             Statement::Emit(ref range) => {
@@ -123,9 +123,9 @@ impl Visitor for Pager<'_> {
                 }
                 true
             }
-            Statement::Store { pointer, value } => self.access(builder, pointer, Deed::Store(value)),
+            Statement::Store { pointer, value } => self.access(builder, pointer, PagedOperation::Store(value)),
             Statement::Atomic { pointer, fun, value, result } => {
-                self.access(builder, pointer, Deed::Atomic { fun, value, result })
+                self.access(builder, pointer, PagedOperation::Atomic { fun, value, result })
             }
             Statement::Call { ref mut function, .. } => {
                 *function = self.moved[function.index()];
@@ -140,7 +140,7 @@ impl Visitor for Pager<'_> {
     }
 }
 
-impl<'a> Pager<'a> {
+impl<'a> PagingPass<'a> {
     fn paged(&self, pointer: Value) -> Option<&'a Paged<'a>> {
         let Expression::GlobalVariable(global) = self.typed.function.expressions[self.typed.chain(pointer).root] else {
             return None;
@@ -156,7 +156,7 @@ impl<'a> Pager<'a> {
     /// Whether `value` has become the result of a call.
     fn expression(&mut self, builder: &mut Builder<'_>, value: Value) -> bool {
         match self.typed.function.expressions[value] {
-            Expression::Load { pointer } => self.access(builder, pointer, Deed::Load(value)),
+            Expression::Load { pointer } => self.access(builder, pointer, PagedOperation::Load(value)),
             Expression::ArrayLength(pointer) => self.paged(pointer).is_some_and(|paged| {
                 let ty = intern(builder.module, WORD);
                 let mut helper = helper(builder.module, Some(ty));
@@ -177,16 +177,16 @@ impl<'a> Pager<'a> {
     }
 
     /// Whether the access was to an element of a paged array, and has been replaced.
-    fn access(&self, builder: &mut Builder<'_>, pointer: Value, deed: Deed) -> bool {
+    fn access(&self, builder: &mut Builder<'_>, pointer: Value, operation: PagedOperation) -> bool {
         let chain = self.typed.chain(pointer);
         let first = chain.links.iter().position(|link| matches!(link.step, Step::Index { len: None, .. }));
         let Some((paged, links)) = self.paged(pointer).zip(first.map(|first| &chain.links[first..])) else {
             return false;
         };
-        let result = match deed {
-            Deed::Load(result) => Some(result),
-            Deed::Store(_) => None,
-            Deed::Atomic { result, .. } => result,
+        let result = match operation {
+            PagedOperation::Load(result) => Some(result),
+            PagedOperation::Store(_) => None,
+            PagedOperation::Atomic { result, .. } => result,
         };
         let mut indices: Vec<Index> = links.iter().map(|link| link.index).collect();
         if let Index::Constant(index) = indices[0] {
@@ -204,13 +204,13 @@ impl<'a> Pager<'a> {
         // From here on, each of the caller's values is swapped for the helper's parameter.
         let (word, result_type) =
             (intern(builder.module, WORD), result.map(|result| self.type_of(builder.module, result)));
-        let (mut helper, mut arguments, mut deed) = (helper(builder.module, result_type), Vec::new(), deed);
-        let operands = match &mut deed {
-            Deed::Load(_) => Vec::new(),
-            Deed::Atomic { fun: AtomicFunction::Exchange { compare: Some(compare) }, value, .. } => {
+        let (mut helper, mut arguments, mut operation) = (helper(builder.module, result_type), Vec::new(), operation);
+        let operands = match &mut operation {
+            PagedOperation::Load(_) => Vec::new(),
+            PagedOperation::Atomic { fun: AtomicFunction::Exchange { compare: Some(compare) }, value, .. } => {
                 vec![value, compare]
             }
-            Deed::Store(value) | Deed::Atomic { value, .. } => vec![value],
+            PagedOperation::Store(value) | PagedOperation::Atomic { value, .. } => vec![value],
         };
         for (value, is_index) in
             computed.into_iter().map(|value| (value, true)).chain(operands.into_iter().map(|value| (value, false)))
@@ -219,8 +219,9 @@ impl<'a> Pager<'a> {
             arguments.push(std::mem::replace(value, helper.argument(ty, None)));
         }
         let is_plain = matches!(self.typed.pointee(pointer), TypeInner::Scalar(_) | TypeInner::Vector { .. });
-        let selects = is_plain && matches!(deed, Deed::Load(_)) && paged.bindings.len() <= self.most_selected;
-        Site { paged, indices, deed, result_type }.write(&mut helper, selects);
+        let selects =
+            is_plain && matches!(operation, PagedOperation::Load(_)) && paged.bindings.len() <= self.most_selected;
+        PagedAccess { paged, indices, operation, result_type }.write(&mut helper, selects);
         let function = helper.append();
         call(builder, function, arguments, result);
         true
@@ -243,15 +244,15 @@ fn call(builder: &mut Builder<'_>, function: Handle<Function>, arguments: Vec<Va
 }
 
 /// One access, in terms of its helper's parameters.
-struct Site<'a> {
+struct PagedAccess<'a> {
     paged: &'a Paged<'a>,
     /// The element, and then the way into it.
     indices: Vec<Index>,
-    deed: Deed,
+    operation: PagedOperation,
     result_type: Option<Handle<Type>>,
 }
 
-impl Site<'_> {
+impl PagedAccess<'_> {
     fn write(&self, builder: &mut Builder<'_>, selects: bool) {
         let Index::Computed(element) = self.indices[0] else { unreachable!("the element is always a parameter") };
         let window = builder.global(self.paged.window);
@@ -298,7 +299,8 @@ impl Site<'_> {
         };
         let (table, pages, (page, in_page)) =
             (builder.global(table), builder.load_part(window, 3), split(builder, element, page_bits));
-        let (run, one) = (builder.number(if matches!(self.deed, Deed::Load(_)) { 1 } else { 2 }), builder.number(1));
+        let (run, one) =
+            (builder.number(if matches!(self.operation, PagedOperation::Load(_)) { 1 } else { 2 }), builder.number(1));
         let mark = builder.scaled_onto(pages, run, page);
         let [mark, place] = [mark, page].map(|index| builder.element(table, index));
         // Only once, or every lane would keep taking the line from the others.
@@ -333,13 +335,13 @@ impl Site<'_> {
             Index::Constant(index) => builder.part(base, index),
             Index::Computed(index) => builder.element(base, index),
         });
-        match self.deed {
-            Deed::Load(_) => Some(builder.load(pointer)),
-            Deed::Store(value) => {
+        match self.operation {
+            PagedOperation::Load(_) => Some(builder.load(pointer)),
+            PagedOperation::Store(value) => {
                 builder.store(pointer, value);
                 None
             }
-            Deed::Atomic { fun, value, .. } => {
+            PagedOperation::Atomic { fun, value, .. } => {
                 let comparison = matches!(fun, AtomicFunction::Exchange { compare: Some(_) });
                 let result = self.result_type.map(|ty| builder.value(Expression::AtomicResult { ty, comparison }));
                 builder.push(Statement::Atomic { pointer, fun, value, result });

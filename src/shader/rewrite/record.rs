@@ -3,13 +3,13 @@
 use naga::{BinaryOperator, Expression, Literal, MathFunction, Scalar, ScalarKind, TypeInner};
 
 use super::builder::{Builder, Global, Value};
-use crate::shader::access::{Chain, Index, Step, Typed, parts};
+use crate::shader::access::{AccessChain, Index, Step, Typed, parts};
 use crate::shader::flow::Gate;
 use crate::shader::sites::Format;
 
 /// The variables through which an invocation writes its column.
 #[derive(Clone, Copy)]
-pub(super) struct Recorder {
+pub(super) struct TraceWriter {
     pub(super) trace: Global,
     /// The index of its header.
     pub(super) column: Global,
@@ -19,7 +19,7 @@ pub(super) struct Recorder {
     pub(super) format: Format,
 }
 
-impl Recorder {
+impl TraceWriter {
     pub(super) fn read(builder: &mut Builder<'_>, global: Global) -> Value {
         let pointer = builder.global(global);
         builder.load(pointer)
@@ -79,7 +79,7 @@ pub(super) fn unsigned(builder: &mut Builder<'_>, typed: Typed<'_>, index: Value
 }
 
 impl Address {
-    pub(super) fn in_memory(builder: &mut Builder<'_>, typed: Typed<'_>, chain: &Chain) -> Self {
+    pub(super) fn in_memory(builder: &mut Builder<'_>, typed: Typed<'_>, chain: &AccessChain) -> Self {
         let mut address = Self { offset_bytes: builder.number(chain.constant_bytes()), bounds: Vec::new() };
         let indexed = chain.links.iter().filter_map(|link| match link.step {
             Step::Index { stride_bytes, len, .. } => Some((link, stride_bytes, len)),

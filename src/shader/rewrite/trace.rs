@@ -8,10 +8,10 @@ use naga::{
 };
 
 use super::builder::{Builder, READ_WRITE, Value, Visitor, WORD, array, declare, intern, words, wrap};
-use super::record::{Address, Recorder};
-use crate::shader::access::{Chain, Piece, Step, Typed};
+use super::record::{Address, TraceWriter};
+use crate::shader::access::{AccessChain, Piece, Step, Typed};
 use crate::shader::flow::{Flow, Gate};
-use crate::shader::sites::{Event, Format, Legend, MemorySpace, Op, Place, SUBGROUP_SHIFT, Site};
+use crate::shader::sites::{AccessSite, Format, Legend, MemorySpace, Op, SUBGROUP_SHIFT, TraceEvent, TracedVariable};
 use crate::shader::{Entry, ShaderError};
 
 /// The `array<u32>` that takes the trace: for each workgroup, rows of one word an invocation.
@@ -25,7 +25,7 @@ const MOST_ID_BITS: u32 = 22;
 
 /// What takes ids in a function, in order.
 enum Item {
-    Event(Event),
+    TraceEvent(TraceEvent),
     /// An access to whichever texture is passed as this argument.
     ThroughArgument {
         site: usize,
@@ -70,7 +70,7 @@ fn instrument(entry: &Entry, format: Format) -> (Module, Legend, Vec<Outline>) {
     let (mut module, mut legend, mut outlines) =
         (entry.module.clone(), Legend { format, ..Legend::default() }, Vec::new());
     let trace = array(&mut module, WORD, 0);
-    let recorder = Recorder {
+    let recorder = TraceWriter {
         trace: declare(&mut module, TRACE, READ_WRITE, trace),
         column: declare(&mut module, "gpumem_column", AddressSpace::Private, WORD),
         row: declare(&mut module, "gpumem_row", AddressSpace::Private, WORD),
@@ -84,8 +84,17 @@ fn instrument(entry: &Entry, format: Format) -> (Module, Legend, Vec<Outline>) {
         let word = intern(builder.module, WORD);
         let base = builder.argument(word, None);
         let (outline, loops, waiting) = Default::default();
-        let mut tracer =
-            Tracer { typed, flow, recorder, base, legend: &mut legend, callees: &outlines, outline, loops, waiting };
+        let mut tracer = TracingPass {
+            typed,
+            flow,
+            recorder,
+            base,
+            legend: &mut legend,
+            callees: &outlines,
+            outline,
+            loops,
+            waiting,
+        };
         builder.rebuild(&mut tracer);
         builder.replace(handle);
         let outline = tracer.outline;
@@ -101,7 +110,7 @@ fn instrument(entry: &Entry, format: Format) -> (Module, Legend, Vec<Outline>) {
     (module, legend, outlines)
 }
 
-fn open_column(builder: &mut Builder<'_>, recorder: Recorder) {
+fn open_column(builder: &mut Builder<'_>, recorder: TraceWriter) {
     let room = declare(builder.module, ROOM, AddressSpace::Uniform, words(VectorSize::Bi));
     let room = builder.global(room);
     let [first, rows] = [0, 1].map(|index| builder.load_part(room, index));
@@ -127,8 +136,8 @@ fn open_column(builder: &mut Builder<'_>, recorder: Recorder) {
     }
 }
 
-fn write_header(builder: &mut Builder<'_>, recorder: Recorder, uses_subgroups: bool) {
-    let (row, most) = (Recorder::read(builder, recorder.row), builder.number((1 << SUBGROUP_SHIFT) - 1));
+fn write_header(builder: &mut Builder<'_>, recorder: TraceWriter, uses_subgroups: bool) {
+    let (row, most) = (TraceWriter::read(builder, recorder.row), builder.number((1 << SUBGROUP_SHIFT) - 1));
     let mut header = builder.math(MathFunction::Min, row, &[most]);
     if uses_subgroups {
         let size = builder.builtin(BuiltIn::SubgroupSize, WORD);
@@ -136,7 +145,7 @@ fn write_header(builder: &mut Builder<'_>, recorder: Recorder, uses_subgroups: b
         let scale = builder.number(1 << SUBGROUP_SHIFT);
         header = builder.scaled_onto(bits, scale, header);
     }
-    let column = Recorder::read(builder, recorder.column);
+    let column = TraceWriter::read(builder, recorder.column);
     recorder.overwrite(builder, column, header);
 }
 
@@ -152,24 +161,24 @@ fn expand(
     let base = legend.events.len() as u32;
     for item in &outline.items {
         match *item {
-            Item::Event(Event::IterationEnd { first }) => {
-                legend.events.push(Event::IterationEnd { first: base + first })
+            Item::TraceEvent(TraceEvent::IterationEnd { first }) => {
+                legend.events.push(TraceEvent::IterationEnd { first: base + first })
             }
-            Item::Event(event) => legend.events.push(event),
+            Item::TraceEvent(event) => legend.events.push(event),
             Item::ThroughArgument { site, argument } => {
                 let place = textures[argument as usize].unwrap_or(legend.sites[site].place);
                 let site = *copies.entry((site, place)).or_insert_with(|| {
-                    legend.sites.push(Site { place, ..legend.sites[site].clone() });
+                    legend.sites.push(AccessSite { place, ..legend.sites[site].clone() });
                     legend.sites.len() - 1
                 });
-                legend.events.push(Event::Access(site));
+                legend.events.push(TraceEvent::Access(site));
             }
             Item::Call { function, ref arguments } if outlines[function.index()].ids > 0 => {
                 let texture = |argument: &Expression| match *argument {
                     Expression::FunctionArgument(outer) => textures.get(outer as usize).copied().flatten(),
                     Expression::GlobalVariable(global) => {
                         let name = module.global_variables[global].name.clone()?;
-                        Some(place_of(legend, Place { name, space: MemorySpace::Texture, bytes: None }))
+                        Some(place_of(legend, TracedVariable { name, space: MemorySpace::Texture, bytes: None }))
                     }
                     _ => None,
                 };
@@ -181,7 +190,7 @@ fn expand(
     }
 }
 
-fn place_of(legend: &mut Legend, place: Place) -> usize {
+fn place_of(legend: &mut Legend, place: TracedVariable) -> usize {
     legend.places.iter().position(|known| *known == place).unwrap_or_else(|| {
         legend.places.push(place);
         legend.places.len() - 1
@@ -202,10 +211,10 @@ struct OpenLoop {
     is_uneven: bool,
 }
 
-struct Tracer<'a> {
+struct TracingPass<'a> {
     typed: Typed<'a>,
     flow: Flow,
-    recorder: Recorder,
+    recorder: TraceWriter,
     /// The first id of this call, shifted into place.
     base: Value,
     legend: &'a mut Legend,
@@ -217,14 +226,14 @@ struct Tracer<'a> {
 
 /// What an access does besides its address.
 #[derive(Clone, Copy)]
-enum Deed {
+enum TracedOperation {
     /// With the loaded value, where a `select` might discard it.
     Load(Option<Value>),
     Store(Value),
     Atomic,
 }
 
-impl Visitor for Tracer<'_> {
+impl Visitor for TracingPass<'_> {
     fn statement(&mut self, builder: &mut Builder<'_>, mut statement: Statement, span: Span) {
         match statement {
             Statement::Emit(ref range) => {
@@ -232,19 +241,19 @@ impl Visitor for Tracer<'_> {
                 builder.keep(statement, span);
                 return values.for_each(|value| self.expression(builder, value));
             }
-            Statement::Store { pointer, value } => self.access(builder, pointer, span, Deed::Store(value)),
-            Statement::Atomic { pointer, .. } => self.access(builder, pointer, span, Deed::Atomic),
+            Statement::Store { pointer, value } => self.access(builder, pointer, span, TracedOperation::Store(value)),
+            Statement::Atomic { pointer, .. } => self.access(builder, pointer, span, TracedOperation::Atomic),
             Statement::ImageStore { image, coordinate, value, .. } => {
-                self.texel(builder, image, coordinate, None, span, Deed::Store(value))
+                self.texel(builder, image, coordinate, None, span, TracedOperation::Store(value))
             }
             Statement::ImageAtomic { image, coordinate, .. } => {
-                self.texel(builder, image, coordinate, None, span, Deed::Atomic)
+                self.texel(builder, image, coordinate, None, span, TracedOperation::Atomic)
             }
-            Statement::ControlBarrier(orders) => self.mark(builder, Event::Barrier { orders, span }),
+            Statement::ControlBarrier(orders) => self.mark(builder, TraceEvent::Barrier { orders, span }),
             Statement::WorkGroupUniformLoad { pointer, .. } => {
-                let barrier = Event::Barrier { orders: naga::Barrier::WORK_GROUP, span };
+                let barrier = TraceEvent::Barrier { orders: naga::Barrier::WORK_GROUP, span };
                 self.mark(builder, barrier);
-                self.access(builder, pointer, span, Deed::Load(None));
+                self.access(builder, pointer, span, TracedOperation::Load(None));
                 self.mark(builder, barrier);
             }
             Statement::Call { function, ref mut arguments, .. } => {
@@ -270,12 +279,12 @@ impl Visitor for Tracer<'_> {
 
     fn iteration_ends(&mut self, builder: &mut Builder<'_>) {
         if let Some(open) = self.loops.pop().filter(|open| open.is_uneven && open.first_id < self.outline.ids) {
-            self.mark(builder, Event::IterationEnd { first: open.first_id });
+            self.mark(builder, TraceEvent::IterationEnd { first: open.first_id });
         }
     }
 }
 
-impl Tracer<'_> {
+impl TracingPass<'_> {
     /// The first of `count` new ids, shifted into place.
     fn take_ids(&mut self, builder: &mut Builder<'_>, item: Item, count: u32) -> Value {
         let (first, is_call) = (self.outline.ids, matches!(item, Item::Call { .. }));
@@ -285,13 +294,13 @@ impl Tracer<'_> {
         builder.by(BinaryOperator::Add, self.base, first << self.recorder.format.id_shift)
     }
 
-    fn mark(&mut self, builder: &mut Builder<'_>, event: Event) {
-        let word = self.take_ids(builder, Item::Event(event), 1);
+    fn mark(&mut self, builder: &mut Builder<'_>, event: TraceEvent) {
+        let word = self.take_ids(builder, Item::TraceEvent(event), 1);
         self.recorder.append(builder, word);
     }
 
     fn expression(&mut self, builder: &mut Builder<'_>, value: Value) {
-        let (function, load) = (self.typed.function, Deed::Load(Some(value)));
+        let (function, load) = (self.typed.function, TracedOperation::Load(Some(value)));
         let span = function.expressions.get_span(value);
         match function.expressions[value] {
             Expression::Load { pointer } => {
@@ -321,7 +330,7 @@ impl Tracer<'_> {
         }
     }
 
-    fn place(&self, root: Value) -> Place {
+    fn place(&self, root: Value) -> TracedVariable {
         let Typed { module, function, .. } = self.typed;
         let (name, space) = match function.expressions[root] {
             Expression::GlobalVariable(global) => {
@@ -341,7 +350,7 @@ impl Tracer<'_> {
             _ => MemorySpace::Local,
         };
         let is_fixed = space != MemorySpace::Texture && !inner.is_dynamically_sized(&module.types);
-        Place {
+        TracedVariable {
             name: name.unwrap_or_else(|| "a value".into()),
             space,
             bytes: is_fixed.then(|| inner.size(module.to_ctx())),
@@ -349,15 +358,15 @@ impl Tracer<'_> {
     }
 
     /// `accessed` is a pointer, or a part of a value.
-    fn access(&mut self, builder: &mut Builder<'_>, accessed: Value, span: Span, deed: Deed) {
+    fn access(&mut self, builder: &mut Builder<'_>, accessed: Value, span: Span, operation: TracedOperation) {
         let (module, chain, inner) = (self.typed.module, self.typed.chain(accessed), self.typed.pointee(accessed));
         let (place, is_indexed) = (self.place(chain.root), chain.computed().next().is_some());
         if place.space == MemorySpace::Local && !is_indexed {
             return;
         }
-        let (bytes, vector_bytes) = (inner.size(module.to_ctx()), self.written_vector_bytes(&chain, deed));
+        let (bytes, vector_bytes) = (inner.size(module.to_ctx()), self.written_vector_bytes(&chain, operation));
         let grain_bytes = vector_bytes.unwrap_or(bytes | chain.constant_bytes() | chain.alignment_bytes());
-        let site = Site {
+        let site = AccessSite {
             span,
             op: Op::Load,
             path: chain.links.iter().map(|link| link.step.clone()).collect(),
@@ -377,12 +386,12 @@ impl Tracer<'_> {
             site,
             None,
             address,
-            if matches!(inner, TypeInner::Atomic(_)) { Deed::Atomic } else { deed },
+            if matches!(inner, TypeInner::Atomic(_)) { TracedOperation::Atomic } else { operation },
         );
     }
 
-    fn written_vector_bytes(&self, chain: &Chain, deed: Deed) -> Option<u32> {
-        let last = chain.links.last().filter(|_| matches!(deed, Deed::Store(_)))?;
+    fn written_vector_bytes(&self, chain: &AccessChain, operation: TracedOperation) -> Option<u32> {
+        let last = chain.links.last().filter(|_| matches!(operation, TracedOperation::Store(_)))?;
         let Step::Index { stride_bytes, len, .. } = last.step else { return None };
         matches!(self.typed.pointee(last.base), TypeInner::Vector { .. }).then_some(stride_bytes * len?)
     }
@@ -394,9 +403,9 @@ impl Tracer<'_> {
         coordinate: Value,
         level: Option<Value>,
         span: Span,
-        deed: Deed,
+        operation: TracedOperation,
     ) {
-        let site = Site {
+        let site = AccessSite {
             span,
             place: place_of(self.legend, self.place(image)),
             op: Op::Load,
@@ -416,30 +425,34 @@ impl Tracer<'_> {
             None
         };
         let address = Address::in_texture(builder, self.typed, image, coordinate, level);
-        self.record(builder, site, argument, address, deed);
+        self.record(builder, site, argument, address, operation);
     }
 
     fn record(
         &mut self,
         builder: &mut Builder<'_>,
-        mut site: Site,
+        mut site: AccessSite,
         argument: Option<u32>,
         address: Address,
-        deed: Deed,
+        operation: TracedOperation,
     ) {
         let can_race = self.legend.places[site.place].space != MemorySpace::Local;
-        let (op, stored, ways) = match deed {
-            Deed::Load(value) => (Op::Load, None, value.and_then(|value| self.flow.gates(value)).map(<[_]>::to_vec)),
-            Deed::Store(value) => {
+        let (op, stored, ways) = match operation {
+            TracedOperation::Load(value) => {
+                (Op::Load, None, value.and_then(|value| self.flow.gates(value)).map(<[_]>::to_vec))
+            }
+            TracedOperation::Store(value) => {
                 (Op::Store, can_race.then(|| super::record::digest(builder, self.typed, value)).flatten(), None)
             }
-            Deed::Atomic => (Op::Atomic, None, None),
+            TracedOperation::Atomic => (Op::Atomic, None, None),
         };
         (site.op, site.has_value) = (op, stored.is_some());
         let (index, is_wide) = (self.legend.sites.len(), site.is_wide);
         self.legend.sites.push(site);
-        let item = argument
-            .map_or(Item::Event(Event::Access(index)), |argument| Item::ThroughArgument { site: index, argument });
+        let item = argument.map_or(Item::TraceEvent(TraceEvent::Access(index)), |argument| Item::ThroughArgument {
+            site: index,
+            argument,
+        });
         let id = self.take_ids(builder, item, 1);
         let (word, offset) = address.encode(builder, id, self.recorder.format, is_wide);
         let first =

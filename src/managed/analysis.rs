@@ -5,14 +5,14 @@ use std::cell::OnceCell;
 use std::ops::Range;
 
 use super::array::Geometry;
+use super::manager::{ArrayId, PageManager};
 use super::plan::Need;
-use super::store::{Form, Store};
-use super::world::{Key, World};
+use super::store::{ElementLayout, Store};
 use crate::gpu::host::IMPORT_ALIGNMENT;
 use crate::gpu::{Error, Result};
-use crate::launch::{Launch, Thing, host_atomics_work, position};
+use crate::launch::{BoundResource, Launch, host_atomics_work, position};
 use crate::memory::Slice;
-use crate::shader::reach::{Facts, Reach, reach};
+use crate::shader::ranges::{AccessRange, Facts, access_ranges};
 use crate::shader::{Entry, Resource, Space, Variable};
 
 /// Where fewer elements than one in this many are touched, most pages may not be.
@@ -21,35 +21,37 @@ const SPARSEST: u64 = 32;
 const LARGEST_READ_BYTES: u64 = 1024;
 
 /// One array, and the variables that it is bound to.
-pub(super) struct Use<'a> {
-    pub(super) key: Key,
+pub(super) struct ArrayUse<'a> {
+    pub(super) key: ArrayId,
     /// The launch's GPU in its table.
     pub(super) gpu: usize,
     pub(super) geometry: Geometry,
     pub(super) variables: Vec<&'a Variable>,
     /// `None` where the kernel sees it only whole.
     pub(super) stride_bytes: Option<u64>,
-    /// Whether the kernel's own code can use an extent that holds all of it.
+    /// Whether the kernel's own code can use a slab that holds all of it.
     pub(super) is_plain: bool,
     is_eager: bool,
 }
 
-impl Use<'_> {
+impl ArrayUse<'_> {
     pub(super) fn is_written(&self) -> bool {
         self.variables.iter().any(|variable| variable.written)
     }
 }
 
-fn form_of(variable: &Variable) -> Option<Form> {
+fn form_of(variable: &Variable) -> Option<ElementLayout> {
     let Resource::Buffer { space: Space::Storage, layout } = &variable.resource else { return None };
-    layout.tail_bytes().map(|(header, stride)| Form { header_bytes: header.into(), stride_bytes: stride.into() })
+    layout
+        .tail_bytes()
+        .map(|(header, stride)| ElementLayout { header_bytes: header.into(), stride_bytes: stride.into() })
 }
 
 /// The arrays of a launch, with each buffer cut so that its pages hold whole elements where that is needed.
-pub(super) fn uses<'a>(world: &mut World, launch: &Launch<'_>, entry: &'a Entry) -> Result<Vec<Use<'a>>> {
+pub(super) fn uses<'a>(manager: &mut PageManager, launch: &Launch<'_>, entry: &'a Entry) -> Result<Vec<ArrayUse<'a>>> {
     let mut stores: Vec<(&Store, Vec<&Variable>)> = Vec::new();
     for variable in &entry.variables {
-        if let Thing::Paged(pager) = &launch.supplied(variable)?.thing
+        if let BoundResource::Paged(pager) = &launch.supplied(variable)?.resource
             && let Some(store) = (&**pager as &dyn Any).downcast_ref::<Store>()
         {
             match stores.iter_mut().find(|(known, _)| known.id == store.id) {
@@ -68,30 +70,32 @@ pub(super) fn uses<'a>(world: &mut World, launch: &Launch<'_>, entry: &'a Entry)
         if form.is_some_and(|form| (store.bytes - form.header_bytes) / form.stride_bytes > u32::MAX.into()) {
             return refuse("WGSL indexes at most 2³² − 1 elements; use wider ones");
         }
-        let suits = |world: &World, form: &Form| {
-            let page_bytes = world.arrays[&store.key(false)].geometry.page_bytes;
+        let suits = |manager: &PageManager, form: &ElementLayout| {
+            let page_bytes = manager.arrays[&store.key(false)].geometry.page_bytes;
             let has_slack =
-                world.arrays.get(&store.key(true)).is_none_or(|header| header.slack_bytes >= form.stride_bytes);
+                manager.arrays.get(&store.key(true)).is_none_or(|header| header.slack_bytes >= form.stride_bytes);
             form.header_bytes == store.header_bytes()
                 && has_slack
                 && page_bytes.is_multiple_of(form.stride_bytes)
                 && (page_bytes / form.stride_bytes).is_power_of_two()
         };
         // Moving house for each kernel that sees another type would cost more than moving all pages.
-        let body = &world.arrays[&store.key(false)];
+        let body = &manager.arrays[&store.key(false)];
         let may_stay = has_room
             && store.header_bytes() == 0
             && body.geometry.segments() == 1
-            && body.holdings.iter().any(|holding| holding.layout.is_some());
+            && body.devices.iter().any(|device| device.layout.is_some());
         match form {
-            Some(form) if !suits(world, &form) && !may_stay => store.reshape(world, form)?,
-            None if store.header_bytes() > 0 => store.reshape(world, Form { header_bytes: 0, stride_bytes: 4 })?,
+            Some(form) if !suits(manager, &form) && !may_stay => store.reshape(manager, form)?,
+            None if store.header_bytes() > 0 => {
+                store.reshape(manager, ElementLayout { header_bytes: 0, stride_bytes: 4 })?
+            }
             _ => {}
         }
-        let stride_bytes = form.filter(|form| suits(world, form)).map(|form| form.stride_bytes);
+        let stride_bytes = form.filter(|form| suits(manager, form)).map(|form| form.stride_bytes);
         for is_header in [false, true].into_iter().take(1 + usize::from(store.header_bytes() > 0)) {
             let (key, is_plain) = (store.key(is_header), is_header || store.header_bytes() == 0);
-            let array = world.array(key);
+            let array = manager.array(key);
             let (gpu, geometry, stride_bytes) =
                 (array.number_of(launch.gpu())?, array.geometry, stride_bytes.filter(|_| !is_header));
             if stride_bytes.is_none() && geometry.segments() > 1 {
@@ -105,7 +109,7 @@ pub(super) fn uses<'a>(world: &mut World, launch: &Launch<'_>, entry: &'a Entry)
                     "it was made through a GPU with larger bindings; set `ManagedOptions::binding_bytes` to this one's limit",
                 );
             }
-            uses.push(Use {
+            uses.push(ArrayUse {
                 key,
                 gpu,
                 geometry,
@@ -120,11 +124,11 @@ pub(super) fn uses<'a>(world: &mut World, launch: &Launch<'_>, entry: &'a Entry)
 }
 
 /// Range analysis of one launch. It is only set up if it is asked for.
-pub(super) struct Survey<'a> {
+pub(super) struct LaunchAnalysis<'a> {
     pub(super) launch: &'a Launch<'a>,
     pub(super) entry: &'a Entry,
     pub(super) groups: [u32; 3],
-    pub(super) uses: &'a [Use<'a>],
+    pub(super) uses: &'a [ArrayUse<'a>],
     pub(super) facts: OnceCell<Facts<'a>>,
 }
 
@@ -135,7 +139,7 @@ pub(super) struct Footprint {
     is_dense: bool,
 }
 
-impl<'a> Survey<'a> {
+impl<'a> LaunchAnalysis<'a> {
     /// Reads back small uniforms, unless that has been done.
     fn gather_facts(&self) -> Result<()> {
         if self.facts.get().is_none() {
@@ -147,12 +151,12 @@ impl<'a> Survey<'a> {
                 .filter_map(|variable| Some((variable, self.launch.supplied(variable).ok()?)))
             {
                 let (name, form) = (variable.name.as_str(), form_of(variable));
-                facts
-                    .lens
-                    .extend(form.map(|form| (name, (supplied.thing.bytes() - form.header_bytes) / form.stride_bytes)));
-                let contents = match &supplied.thing {
-                    Thing::Value(bytes) => Some(bytes.clone()),
-                    Thing::Region(region)
+                facts.lens.extend(
+                    form.map(|form| (name, (supplied.resource.bytes() - form.header_bytes) / form.stride_bytes)),
+                );
+                let contents = match &supplied.resource {
+                    BoundResource::Value(bytes) => Some(bytes.clone()),
+                    BoundResource::Region(region)
                         if !variable.written && form.is_none() && region.bytes <= LARGEST_READ_BYTES =>
                     {
                         Some(self.launch.gpu().unrecorded(|| Slice::<u8>::new(region.clone()).to_vec())?)
@@ -174,13 +178,13 @@ impl<'a> Survey<'a> {
                 (first[axis], last[axis]) = (0, self.groups[axis] - 1);
             }
         }
-        let found = self.facts.get().and_then(|facts| reach(self.entry, facts, first, last));
-        let footprint = |used: &Use<'_>| {
+        let found = self.facts.get().and_then(|facts| access_ranges(self.entry, facts, first, last));
+        let footprint = |used: &ArrayUse<'_>| {
             let Some((found, stride_bytes)) = found.as_ref().zip(used.stride_bytes) else {
                 return Footprint { pages: 0..used.geometry.pages(), is_dense: used.stride_bytes.is_none() };
             };
             let mut reaches = used.variables.iter().filter_map(|variable| found.get(variable.name.as_str()));
-            let mut all = reaches.next().cloned().unwrap_or(Reach { elements: 0..0, count: Some(0) });
+            let mut all = reaches.next().cloned().unwrap_or(AccessRange { elements: 0..0, count: Some(0) });
             reaches.for_each(|other| all.join(other));
             let pages = used.geometry.pages_of(all.elements.start * stride_bytes..all.elements.end * stride_bytes);
             let is_dense = pages.len() <= 1
@@ -193,21 +197,19 @@ impl<'a> Survey<'a> {
     }
 
     /// For each use. With `may_slice`, arrays that workgroups march through are found.
-    pub(super) fn needs(&self, world: &mut World, groups: Range<u64>, may_slice: bool) -> Result<Vec<Need>> {
+    pub(super) fn needs(&self, manager: &mut PageManager, groups: Range<u64>, may_slice: bool) -> Result<Vec<Need>> {
         let (gpu, whole, samples) = (self.launch.gpu(), OnceCell::new(), OnceCell::new());
         let all_fit = self.uses.iter().map(|used| used.geometry.bytes).sum::<u64>() <= gpu.managed_budget_bytes();
-        let need = |(index, used): (usize, &Use<'_>)| {
-            let (array, geometry) = (&world.arrays[&used.key], used.geometry);
-            let (all, is_one_extent) = (
-                0..geometry.pages(),
-                geometry.segments() == 1 && array.extent_pages(used.gpu) == geometry.segment_pages,
-            );
+        let need = |(index, used): (usize, &ArrayUse<'_>)| {
+            let (array, geometry) = (&manager.arrays[&used.key], used.geometry);
+            let (all, is_one_slab) =
+                (0..geometry.pages(), geometry.segments() == 1 && array.slab_pages(used.gpu) == geometry.segment_pages);
             let is_settled = || {
                 array.absent(used.gpu, all.clone()).next().is_none()
                     && (!used.is_written() || array.table.pages.iter().all(|page| page.dirty_on.is_some()))
             };
             // Where the answer could change nothing, the analysis is spared.
-            let Footprint { pages, is_dense } = match used.is_eager || (all_fit && is_one_extent && is_settled()) {
+            let Footprint { pages, is_dense } = match used.is_eager || (all_fit && is_one_slab && is_settled()) {
                 true => Footprint { pages: all.clone(), is_dense: true },
                 false => self
                     .gather_facts()
@@ -223,7 +225,7 @@ impl<'a> Survey<'a> {
             let moves_ahead = !reaches_home
                 || absent
                     .all(|page| !page.stays_home(used.gpu) && (is_dense || !(page.is_populated || used.is_written())));
-            let is_cut = !(all_fit && is_one_extent);
+            let is_cut = !(all_fit && is_one_slab);
             let group_pages = (may_slice && is_cut && is_dense && !used.is_eager).then(|| {
                 let picks = [groups.start, groups.start.midpoint(groups.end), groups.end - 1];
                 samples
@@ -232,7 +234,7 @@ impl<'a> Survey<'a> {
                     .map(|sample| sample[index].pages.len())
                     .max()
             });
-            let layout = array.holdings[used.gpu].layout;
+            let layout = array.devices[used.gpu].layout;
             Ok(Need {
                 geometry,
                 layout,

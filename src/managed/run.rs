@@ -3,14 +3,14 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::array::Layout;
+use super::analysis::{self, ArrayUse, LaunchAnalysis};
+use super::array::FrameLayout;
+use super::manager::{MANAGER, PageManager};
 use super::plan::{self, Mode, Need, Shortage};
 use super::store::Store;
-use super::survey::{self, Survey, Use};
-use super::world::{WORLD, World};
 use crate::gpu::{Error, Result};
 use crate::hardware::{Bytes, MIB};
-use crate::launch::{Launch, Pager, Thing, volume};
+use crate::launch::{BoundResource, Launch, Pager, volume};
 use crate::memory::{DeviceBuffer, Region};
 use crate::shader::rewrite::paging::{Scheme, page};
 use crate::shader::{Resource, Space, Variable, on_deep_stack};
@@ -28,40 +28,41 @@ impl Pager for Store {
         Ok(Arc::new(self.duplicate()?))
     }
 
-    fn drive(&self, launch: &Launch<'_>, run: &mut dyn FnMut(&Launch<'_>) -> Result<()>) -> Result<()> {
+    fn run_paged(&self, launch: &Launch<'_>, run: &mut dyn FnMut(&Launch<'_>) -> Result<()>) -> Result<()> {
         let ((launch, groups), entry) = (launch.settled()?, launch.reflect()?);
         let range = launch.range().unwrap_or(0..volume(groups));
         if range.is_empty() {
             return Ok(());
         }
-        let world = &mut *WORLD.lock();
-        let uses = survey::uses(world, &launch, &entry)?;
-        let survey = Survey { launch: &launch, entry: &entry, groups, uses: &uses, facts: Default::default() };
+        let manager = &mut *MANAGER.lock();
+        let uses = analysis::uses(manager, &launch, &entry)?;
+        let analysis =
+            LaunchAnalysis { launch: &launch, entry: &entry, groups, uses: &uses, facts: Default::default() };
         // All that can refuse the launch comes before anything runs.
         let may_slice = !entry.may_spin();
-        let plan = match Plan::new(world, &survey, range.clone(), may_slice)? {
+        let plan = match PagingPlan::new(manager, &analysis, range.clone(), may_slice)? {
             Some(plan) => plan,
-            None => Plan::new(world, &survey, range, false)?.expect("one slice always fits"),
+            None => PagingPlan::new(manager, &analysis, range, false)?.expect("one slice always fits"),
         };
-        world.begin(uses.iter().map(|used| used.key).collect());
+        manager.begin(uses.iter().map(|used| used.key).collect());
         for ((used, mode), need) in uses.iter().zip(&plan.modes).zip(&plan.needs) {
-            let array = world.array(used.key);
+            let array = manager.array(used.key);
             array.launches += 1;
             array.lay_out(used.gpu, mode.layout(need.geometry))?;
         }
-        plan.slices.iter().try_for_each(|slice| plan.run_slice(world, &survey, slice.clone(), run))
+        plan.slices.iter().try_for_each(|slice| plan.run_slice(manager, &analysis, slice.clone(), run))
     }
 }
 
-struct Plan {
+struct PagingPlan {
     needs: Vec<Need>,
     modes: Vec<Mode>,
     slices: Vec<Range<u64>>,
 }
 
-/// The extents of `extent_pages` that hold `pages`. A kernel binds one even if it touches none.
-fn extents_of(pages: &Range<usize>, extent_pages: usize) -> Range<usize> {
-    pages.start / extent_pages..pages.end.div_ceil(extent_pages).max(pages.start / extent_pages + 1)
+/// The slabs of `slab_pages` that hold `pages`. A kernel binds one even if it touches none.
+fn slabs_of(pages: &Range<usize>, slab_pages: usize) -> Range<usize> {
+    pages.start / slab_pages..pages.end.div_ceil(slab_pages).max(pages.start / slab_pages + 1)
 }
 
 /// What one slice binds for one array.
@@ -72,25 +73,30 @@ struct Bindings {
     table: Option<DeviceBuffer<u32>>,
 }
 
-impl Plan {
+impl PagingPlan {
     /// `None` if some workgroup spreads too widely for a stream.
-    fn new(world: &mut World, survey: &Survey<'_>, groups: Range<u64>, may_slice: bool) -> Result<Option<Self>> {
-        let (gpu, needs) = (survey.launch.gpu(), survey.needs(world, groups.clone(), may_slice)?);
+    fn new(
+        manager: &mut PageManager,
+        analysis: &LaunchAnalysis<'_>,
+        groups: Range<u64>,
+        may_slice: bool,
+    ) -> Result<Option<Self>> {
+        let (gpu, needs) = (analysis.launch.gpu(), analysis.needs(manager, groups.clone(), may_slice)?);
         let is_other_storage = |variable: &&Variable| {
             matches!(variable.resource, Resource::Buffer { space: Space::Storage, .. })
-                && !survey.uses.iter().any(|used| used.variables[0].name == variable.name)
+                && !analysis.uses.iter().any(|used| used.variables[0].name == variable.name)
         };
         // One more may watch the loops.
         let taken =
-            survey.entry.variables.iter().filter(is_other_storage).count() + usize::from(gpu.quirks().may_cut_loops);
+            analysis.entry.variables.iter().filter(is_other_storage).count() + usize::from(gpu.quirks().may_cut_loops);
         let (free, budget_bytes) = (
             (gpu.limits().max_storage_buffers_per_shader_stage as usize).saturating_sub(taken),
             gpu.managed_budget_bytes(),
         );
         let header_bytes: u64 =
-            survey.uses.iter().filter(|used| used.key.is_header).map(|used| used.geometry.bytes).sum();
+            analysis.uses.iter().filter(|used| used.key.is_header).map(|used| used.geometry.bytes).sum();
         let modes = plan::modes(&needs, budget_bytes.saturating_add(header_bytes), free).map_err(|shortage| {
-            let (name, size) = (&survey.entry.name, Bytes(needs.iter().map(|need| need.geometry.bytes).sum()));
+            let (name, size) = (&analysis.entry.name, Bytes(needs.iter().map(|need| need.geometry.bytes).sum()));
             Error::Launch(match shortage {
                 Shortage::Budget => format!(
                     "`{name}` needs {size} of managed memory on the GPU at once, as it is eager or host memory is out of reach, \
@@ -103,18 +109,14 @@ impl Plan {
                 ),
             })
         })?;
-        let most_extents = |groups: Range<u64>| {
-            let streamed = |(footprint, mode): (survey::Footprint, &Mode)| {
-                if let Mode::Stream { extent_pages } = mode {
-                    extents_of(&footprint.pages, *extent_pages).len()
-                } else {
-                    1
-                }
+        let most_slabs = |groups: Range<u64>| {
+            let streamed = |(footprint, mode): (analysis::Footprint, &Mode)| {
+                if let Mode::Stream { slab_pages } = mode { slabs_of(&footprint.pages, *slab_pages).len() } else { 1 }
             };
-            survey.footprints(groups).into_iter().zip(&modes).map(streamed).max().unwrap_or(1)
+            analysis.footprints(groups).into_iter().zip(&modes).map(streamed).max().unwrap_or(1)
         };
         let slices = match modes.iter().any(|mode| matches!(mode, Mode::Stream { .. })) {
-            true => plan::slices(groups, most_extents),
+            true => plan::slices(groups, most_slabs),
             false if may_slice && modes.iter().any(|mode| matches!(mode, Mode::Table(_))) => {
                 Some(plan::with_pauses(groups))
             }
@@ -125,8 +127,8 @@ impl Plan {
 
     fn run_slice(
         &self,
-        world: &mut World,
-        survey: &Survey<'_>,
+        manager: &mut PageManager,
+        analysis: &LaunchAnalysis<'_>,
         groups: Range<u64>,
         run: &mut dyn FnMut(&Launch<'_>) -> Result<()>,
     ) -> Result<()> {
@@ -134,71 +136,71 @@ impl Plan {
             .modes
             .iter()
             .any(|mode| matches!(mode, Mode::Stream { .. }))
-            .then(|| survey.footprints(groups.clone()));
+            .then(|| analysis.footprints(groups.clone()));
         let pages = |index: usize| match (&streamed, self.modes[index]) {
             (Some(footprints), Mode::Stream { .. }) => footprints[index].pages.clone(),
             _ => self.needs[index].pages.clone(),
         };
-        world.next_slice();
-        let mut extents = Vec::new();
-        for (index, used) in survey.uses.iter().enumerate() {
-            let array = world.array(used.key);
-            extents.push(match self.modes[index] {
-                Mode::Stream { .. } | Mode::Whole => extents_of(&pages(index), array.extent_pages(used.gpu)),
-                Mode::Table(_) | Mode::Home => 0..array.holdings[used.gpu].extents.len(),
+        manager.next_slice();
+        let mut slabs = Vec::new();
+        for (index, used) in analysis.uses.iter().enumerate() {
+            let array = manager.array(used.key);
+            slabs.push(match self.modes[index] {
+                Mode::Stream { .. } | Mode::Whole => slabs_of(&pages(index), array.slab_pages(used.gpu)),
+                Mode::Table(_) | Mode::Home => 0..array.devices[used.gpu].slabs.len(),
             });
-            world.pin(used.key, used.gpu, extents[index].clone());
+            manager.pin(used.key, used.gpu, slabs[index].clone());
         }
-        let bound = survey
+        let bound = analysis
             .uses
             .iter()
             .enumerate()
-            .map(|(index, used)| prepare(world, used, self.modes[index], pages(index), extents[index].clone()));
+            .map(|(index, used)| prepare(manager, used, self.modes[index], pages(index), slabs[index].clone()));
         let bound = bound.collect::<Result<Vec<_>>>()?;
-        let ran = launch_on(world, survey, &bound).and_then(|launch| run(&launch.only(groups)));
+        let ran = launch_on(manager, analysis, &bound).and_then(|launch| run(&launch.only(groups)));
         // Even after a failure, as the kernel may have written.
-        let tables = survey.uses.iter().zip(&bound).filter_map(|(used, bound)| Some((used, bound.table.as_ref()?)));
+        let tables = analysis.uses.iter().zip(&bound).filter_map(|(used, bound)| Some((used, bound.table.as_ref()?)));
         tables.fold(ran, |so_far, (used, table)| {
-            let marks =
-                so_far.and_then(|()| survey.launch.gpu().unrecorded(|| table.slice(used.geometry.pages()..)?.to_vec()));
+            let marks = so_far
+                .and_then(|()| analysis.launch.gpu().unrecorded(|| table.slice(used.geometry.pages()..)?.to_vec()));
             marks
-                .inspect_err(|_| note_writes(world, used, 0..used.geometry.pages()))
-                .and_then(|marks| serve_faults(world, used, &marks))
+                .inspect_err(|_| note_writes(manager, used, 0..used.geometry.pages()))
+                .and_then(|marks| serve_faults(manager, used, &marks))
         })
     }
 }
 
-fn note_writes(world: &mut World, used: &Use<'_>, pages: impl Iterator<Item = usize>) {
-    let table = &mut world.array(used.key).table;
+fn note_writes(manager: &mut PageManager, used: &ArrayUse<'_>, pages: impl Iterator<Item = usize>) {
+    let table = &mut manager.array(used.key).table;
     pages.filter(|_| used.is_written()).for_each(|page| table.note_gpu_write(page, used.gpu));
 }
 
 /// Moves the pages that must be there before a slice runs.
 fn prepare(
-    world: &mut World,
-    used: &Use<'_>,
+    manager: &mut PageManager,
+    used: &ArrayUse<'_>,
     mode: Mode,
     pages: Range<usize>,
-    extents: Range<usize>,
+    slabs: Range<usize>,
 ) -> Result<Bindings> {
-    let regions = extents.clone().map(|index| world.extent(used.key, used.gpu, index)).collect::<Result<Vec<_>>>()?;
-    let (array, gpu) = (world.array(used.key), used.gpu);
+    let regions = slabs.clone().map(|index| manager.slab(used.key, used.gpu, index)).collect::<Result<Vec<_>>>()?;
+    let (array, gpu) = (manager.array(used.key), used.gpu);
     let absent: Vec<usize> = array.absent(gpu, pages.clone()).collect();
     if let Mode::Stream { .. } | Mode::Whole = mode {
         array.migrations.faults += absent.len() as u64;
         array.bring(gpu, &Vec::from_iter(absent.into_iter().map(|page| (page, page))), ON_DEMAND)?;
-        let first_page = extents.start * array.extent_pages(gpu);
-        note_writes(world, used, pages);
+        let first_page = slabs.start * array.slab_pages(gpu);
+        note_writes(manager, used, pages);
         return Ok(Bindings { regions, first_page, table: None });
     }
     // The kernel may use any absent page at home.
     array.write_back(absent.iter().copied(), ON_DEMAND)?;
     if mode == Mode::Home {
         let regions = array.home.clone();
-        note_writes(world, used, pages);
+        note_writes(manager, used, pages);
         return Ok(Bindings { regions, first_page: 0, table: None });
     }
-    if let Mode::Table(Layout::InOrder { .. }) = mode {
+    if let Mode::Table(FrameLayout::InOrder { .. }) = mode {
         let is_free =
             |page: &usize| !array.table.pages[*page].is_populated && !array.table.pages[*page].stays_home(gpu);
         array.bring(gpu, &Vec::from_iter(absent.into_iter().filter(is_free).map(|page| (page, page))), ON_DEMAND)?;
@@ -208,7 +210,7 @@ fn prepare(
     (0..count).for_each(|page| {
         words[page] = array.table.frames[gpu].frame_of(page).map_or(page, |frame| first_frame + frame) as u32
     });
-    let gpu = &array.holdings[gpu].gpu;
+    let gpu = &array.devices[gpu].gpu;
     Ok(Bindings {
         regions: [array.home.clone(), regions].concat(),
         first_page: 0,
@@ -217,18 +219,18 @@ fn prepare(
 }
 
 /// The launch on `bound`: of the user's own kernel if each array is in one piece.
-fn launch_on<'a>(world: &mut World, survey: &Survey<'a>, bound: &[Bindings]) -> Result<Launch<'a>> {
-    let (mut launch, mut schemes) = (survey.launch.copied(), Vec::new());
-    for (used, Bindings { regions, first_page, table }) in survey.uses.iter().zip(bound) {
-        let (geometry, extent_pages) = (used.geometry, world.array(used.key).extent_pages(used.gpu));
+fn launch_on<'a>(manager: &mut PageManager, analysis: &LaunchAnalysis<'a>, bound: &[Bindings]) -> Result<Launch<'a>> {
+    let (mut launch, mut schemes) = (analysis.launch.copied(), Vec::new());
+    for (used, Bindings { regions, first_page, table }) in analysis.uses.iter().zip(bound) {
+        let (geometry, slab_pages) = (used.geometry, manager.array(used.key).slab_pages(used.gpu));
         let is_whole = used.is_plain && table.is_none() && regions.len() == 1 && regions[0].bytes >= geometry.bytes;
         for variable in &used.variables {
             let Some(stride_bytes) = used.stride_bytes.filter(|_| !is_whole) else {
-                launch = launch.with_thing(&variable.name, Thing::Region(regions[0].clone()));
+                launch = launch.with_resource(&variable.name, BoundResource::Region(regions[0].clone()));
                 continue;
             };
             let page_bits = (geometry.page_bytes / stride_bytes).ilog2();
-            let binding_bits = if regions.len() == 1 && table.is_none() { 0 } else { page_bits + extent_pages.ilog2() };
+            let binding_bits = if regions.len() == 1 && table.is_none() { 0 } else { page_bits + slab_pages.ilog2() };
             let scheme = Scheme {
                 variable: variable.name.clone(),
                 bindings: regions.len() as u32,
@@ -238,15 +240,16 @@ fn launch_on<'a>(world: &mut World, survey: &Survey<'a>, bound: &[Bindings]) -> 
             let held = if table.is_some() {
                 0..geometry.bytes
             } else {
-                geometry.bytes_of(*first_page..first_page + regions.len() * extent_pages)
+                geometry.bytes_of(*first_page..first_page + regions.len() * slab_pages)
             };
             let [first, count, len] =
                 [held.start, held.end - held.start, geometry.bytes].map(|bytes| (bytes / stride_bytes) as u32);
             launch = launch.value(scheme.window(), [first, count, len, geometry.pages() as u32]);
             let named = regions.iter().zip(0..).map(|(region, index)| (scheme.binding(index), region));
             let named = named.chain(table.iter().map(|table| (scheme.table(), &table.region)));
-            launch =
-                named.fold(launch, |launch, (name, region)| launch.with_thing(&name, Thing::Region(region.clone())));
+            launch = named.fold(launch, |launch, (name, region)| {
+                launch.with_resource(&name, BoundResource::Region(region.clone()))
+            });
             schemes.push(scheme);
         }
     }
@@ -261,8 +264,8 @@ fn launch_on<'a>(world: &mut World, survey: &Survey<'a>, bound: &[Bindings]) -> 
 }
 
 /// Reads the marks that a slice left, and moves the pages that it had to use at home.
-fn serve_faults(world: &mut World, used: &Use<'_>, marks: &[u32]) -> Result<()> {
-    let ((read, written), array, gpu) = (marks.split_at(used.geometry.pages()), world.array(used.key), used.gpu);
+fn serve_faults(manager: &mut PageManager, used: &ArrayUse<'_>, marks: &[u32]) -> Result<()> {
+    let ((read, written), array, gpu) = (marks.split_at(used.geometry.pages()), manager.array(used.key), used.gpu);
     let mut faults = Vec::new();
     for page in (0..read.len()).filter(|page| read[*page] | written[*page] != 0) {
         let is_absent = array.table.frames[gpu].frame_of(page).is_none();
@@ -276,8 +279,8 @@ fn serve_faults(world: &mut World, used: &Use<'_>, marks: &[u32]) -> Result<()> 
     }
     let pages =
         array.table.after_faults(gpu, &faults, (PREFETCH_BLOCK_BYTES / used.geometry.page_bytes).clamp(1, 32) as usize);
-    match array.holdings[gpu].layout {
-        Some(Layout::Pool { .. }) => array.bring_to_pool(gpu, &pages, array.launches, ON_DEMAND),
+    match array.devices[gpu].layout {
+        Some(FrameLayout::Pool { .. }) => array.bring_to_pool(gpu, &pages, array.launches, ON_DEMAND),
         _ => array.bring(gpu, &Vec::from_iter(pages.into_iter().map(|page| (page, page))), ON_DEMAND),
     }
 }

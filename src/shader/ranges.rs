@@ -34,13 +34,13 @@ pub(crate) struct Facts<'a> {
 
 /// The elements of one array that may be touched.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Reach {
+pub(crate) struct AccessRange {
     pub(crate) elements: std::ops::Range<u64>,
     /// At most how many of them are, or `None` where that is up to data.
     pub(crate) count: Option<u64>,
 }
 
-impl Reach {
+impl AccessRange {
     pub(crate) fn join(&mut self, other: &Self) {
         self.elements = self.elements.start.min(other.elements.start)..self.elements.end.max(other.elements.end);
         self.count = self.count.zip(other.count).map(|(a, b)| a.saturating_add(b));
@@ -49,12 +49,12 @@ impl Reach {
 
 /// What the workgroups from `first` to `last` along each axis can touch. An array that they cannot is left out.
 /// `None` if the kernel is too long to tell.
-pub(crate) fn reach<'a>(
+pub(crate) fn access_ranges<'a>(
     entry: &'a Entry,
     facts: &Facts<'_>,
     first: [u32; 3],
     last: [u32; 3],
-) -> Option<HashMap<&'a str, Reach>> {
+) -> Option<HashMap<&'a str, AccessRange>> {
     let functions: Vec<Typed<'a>> = entry.functions().map(|(_, typed)| typed).collect();
     let builtin = |binding: &Option<Binding>| {
         let axes = |of: &dyn Fn(usize, i64) -> (i64, i64)| {
@@ -82,7 +82,7 @@ pub(crate) fn reach<'a>(
         }
         _ => builtin(&argument.binding),
     });
-    let mut analysis = Analysis { functions: &functions, facts, found: HashMap::new(), fuel: FUEL };
+    let mut analysis = RangeAnalysis { functions: &functions, facts, found: HashMap::new(), fuel: FUEL };
     let arguments = arguments.collect();
     // This runs for each slice of a launch, so the usual kernel must not pay for a thread.
     if entry.nests_deeply {
@@ -93,17 +93,17 @@ pub(crate) fn reach<'a>(
     (analysis.fuel > 0).then_some(analysis.found)
 }
 
-struct Analysis<'a, 'f> {
+struct RangeAnalysis<'a, 'f> {
     functions: &'f [Typed<'a>],
     facts: &'f Facts<'f>,
-    found: HashMap<&'a str, Reach>,
+    found: HashMap<&'a str, AccessRange>,
     fuel: u32,
 }
 
 /// The local variables at one point, or `None` where it cannot be reached.
-type State = Option<Vec<Known>>;
+type KnownLocals = Option<Vec<Known>>;
 
-fn joined(a: State, b: State) -> State {
+fn joined(a: KnownLocals, b: KnownLocals) -> KnownLocals {
     match (a, b) {
         (Some(a), Some(b)) => Some(a.iter().zip(&b).map(|(a, b)| a.join(b)).collect()),
         (a, b) => a.or(b),
@@ -113,8 +113,8 @@ fn joined(a: State, b: State) -> State {
 /// The states in which control leaves a block early.
 #[derive(Default)]
 struct Exits {
-    breaks: State,
-    continues: State,
+    breaks: KnownLocals,
+    continues: KnownLocals,
 }
 
 struct Call<'a> {
@@ -240,7 +240,7 @@ impl Call<'_> {
     }
 
     /// `state` on the side of a branch where `condition` is `holds`.
-    fn assuming(&self, condition: Value, holds: bool, state: &State) -> State {
+    fn assuming(&self, condition: Value, holds: bool, state: &KnownLocals) -> KnownLocals {
         let mut locals = state
             .clone()
             .filter(|_| self.get(condition).interval().only().is_none_or(|truth| (truth != 0) == holds))?;
@@ -284,7 +284,7 @@ impl Call<'_> {
     }
 }
 
-impl<'a> Analysis<'a, '_> {
+impl<'a> RangeAnalysis<'a, '_> {
     fn call(&mut self, typed: Typed<'a>, arguments: Vec<Known>) -> Known {
         let Typed { module, function, .. } = typed;
         let mut call = Call {
@@ -304,7 +304,7 @@ impl<'a> Analysis<'a, '_> {
         call.returned.unwrap_or_default()
     }
 
-    fn block(&mut self, call: &mut Call<'a>, block: &Block, mut state: State, exits: &mut Exits) -> State {
+    fn block(&mut self, call: &mut Call<'a>, block: &Block, mut state: KnownLocals, exits: &mut Exits) -> KnownLocals {
         for statement in block {
             self.fuel = self.fuel.checked_sub(1)?;
             state = self.statement(call, statement, state?, exits);
@@ -318,7 +318,7 @@ impl<'a> Analysis<'a, '_> {
         statement: &Statement,
         mut locals: Vec<Known>,
         exits: &mut Exits,
-    ) -> State {
+    ) -> KnownLocals {
         let fresh_loads = std::mem::take(&mut call.fresh_loads);
         match *statement {
             Statement::Emit(ref range) => {
@@ -391,7 +391,7 @@ impl<'a> Analysis<'a, '_> {
         [body, continuing]: [&Block; 2],
         break_if: Option<Value>,
         mut head: Vec<Known>,
-    ) -> State {
+    ) -> KnownLocals {
         let (mut after, mut is_counted) = (None, true);
         for round in 0.. {
             let mut exits = Exits::default();
@@ -474,8 +474,8 @@ impl<'a> Analysis<'a, '_> {
             && let Some((low, high)) =
                 call.index(link.index).below(self.facts.lens.get(name).copied().unwrap_or(1 << 32))
         {
-            let reach = Reach { elements: low..high + 1, count: call.index(link.index).count };
-            self.found.entry(name).and_modify(|known| known.join(&reach)).or_insert(reach);
+            let access_ranges = AccessRange { elements: low..high + 1, count: call.index(link.index).count };
+            self.found.entry(name).and_modify(|known| known.join(&access_ranges)).or_insert(access_ranges);
         }
     }
 }
@@ -499,10 +499,9 @@ mod tests {
             lens: [("a", 10_000)].into(),
             groups: [10, 1, 1],
         };
-        reach(&entry, &facts, [2, 0, 0], [3, 0, 0])
-            .unwrap()
-            .get("a")
-            .map(|reach| (reach.elements.start, reach.elements.end, reach.count.is_some()))
+        access_ranges(&entry, &facts, [2, 0, 0], [3, 0, 0]).unwrap().get("a").map(|access_ranges| {
+            (access_ranges.elements.start, access_ranges.elements.end, access_ranges.count.is_some())
+        })
     }
 
     #[test]
