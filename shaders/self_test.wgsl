@@ -1,7 +1,7 @@
 // Finds driver behaviour that no feature flag reports.
 
-@group(0) @binding(0) var<uniform> turns: u32;
-@group(0) @binding(1) var<storage, read_write> total: atomic<u32>;
+@group(0) @binding(0) var<storage, read_write> total: atomic<u32>;
+@group(0) @binding(1) var<uniform> turns: u32;
 
 // Sums 1..=turns. A driver that ends long loops in silence gives less.
 @compute @workgroup_size(1)

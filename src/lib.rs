@@ -1,5 +1,6 @@
 #![doc = include_str!("../README.md")]
 
+mod dispatch;
 mod gpu;
 pub mod hardware;
 mod launch;

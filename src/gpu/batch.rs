@@ -5,12 +5,16 @@ use std::collections::HashMap;
 use bytemuck::{Pod, Zeroable};
 use wgpu::BufferUsages;
 
-use super::{Builtin, Error, Gpu, Result};
+use super::{AccessKind, BufferOffset, Builtin, Error, Gpu, Result, Ticket};
 
 /// The largest write that joins a batch.
 pub(crate) const MAX_BATCHED_BYTES: usize = 16 << 10;
 /// A batch is sent once it holds this much. It also keeps a scatter within one dispatch.
 const FULL_BYTES: usize = 2 << 20;
+/// What each buffer in a batch costs until it is submitted: wgpu gives its writes a page of staging.
+const TARGET_BYTES: usize = 4 << 10;
+/// The least that one write counts for, which is what it costs to list.
+const LEAST_WRITE_BYTES: usize = 8;
 /// Up to this many writes to a buffer cost less as wgpu's own than as a batch.
 const FEW_WRITES: usize = 4;
 /// A kernel beats copy commands for many writes of up to this mean size.
@@ -22,7 +26,10 @@ const WINDOW_WORDS: u64 = 1 << 24;
 #[derive(Default)]
 pub(super) struct Batch {
     targets: HashMap<wgpu::Buffer, Writes>,
-    bytes: usize,
+    /// The memory that writes hold until the next submission, here or in wgpu's queue.
+    unsent_bytes: usize,
+    /// The last submission that a full batch caused.
+    last_full: Ticket,
 }
 
 /// Writes to one buffer, in order: their offsets and lengths, and their bytes end to end.
@@ -43,30 +50,45 @@ struct Patch {
 
 impl Gpu {
     /// Writes `data` at any byte offset. With `at_once`, it also precedes submissions made directly to wgpu.
-    pub(crate) fn write_small(
-        &self,
-        target: &wgpu::Buffer,
-        offset_bytes: u64,
-        data: &[u8],
-        at_once: bool,
-    ) -> Result<()> {
+    pub(crate) fn write_small(&self, target: BufferOffset<'_>, data: &[u8], at_once: bool) -> Result<()> {
         self.check_alive()?;
-        let needed = if is_aligned(offset_bytes, data.len()) { BufferUsages::COPY_DST } else { BufferUsages::STORAGE };
-        if !target.usage().contains(needed) {
+        let is_aligned = is_aligned(target.offset_bytes, data.len());
+        let needed = if is_aligned { BufferUsages::COPY_DST } else { BufferUsages::STORAGE };
+        if !target.buffer.usage().contains(needed) {
             return Err(Error::Unsupported(format!("this write needs a wgpu buffer created with {needed:?}")));
         }
+        self.catch_up(target.tracker)?;
         let mut batch = self.0.stream.batch.lock();
-        batch.bytes += data.len().max(8);
-        match batch.targets.get_mut(target) {
-            Some(writes) => writes.push(offset_bytes, data),
-            None => batch.targets.entry(target.clone()).or_default().push(offset_bytes, data),
+        batch.push(target.buffer, target.offset_bytes, data);
+        target.access(data.len() as u64, AccessKind::Overwrite).record_batched_write(self);
+        let is_full = batch.unsent_bytes >= FULL_BYTES;
+        drop(batch);
+        if is_full {
+            self.send_full_batch()
+        } else if at_once {
+            self.flush()
+        } else {
+            Ok(())
         }
-        if at_once || batch.bytes >= FULL_BYTES { self.guarded(|| self.flush_writes(&mut batch))? } else { Ok(()) }
+    }
+
+    /// Waits for the full batch before it, so that a host that only writes cannot run ahead without bound.
+    fn send_full_batch(&self) -> Result<()> {
+        let ticket = self.mark()?;
+        let earlier = std::mem::replace(&mut self.0.stream.batch.lock().last_full, ticket);
+        self.wait(earlier)
     }
 
     /// Hands batched writes to wgpu, before a buffer is used behind gpumem's back.
     pub(crate) fn flush(&self) -> Result<()> {
-        self.guarded(|| self.flush_writes(&mut self.0.stream.batch.lock()))?
+        self.flush_batch(&mut *self.lock_stream()?)
+    }
+
+    pub(super) fn flush_batch(&self, batch: &mut Batch) -> Result<()> {
+        self.guarded(|| match batch.flush(self)? {
+            Some(commands) => self.send(batch, Some(commands)).map(drop),
+            None => Ok(()),
+        })?
     }
 }
 
@@ -75,20 +97,39 @@ fn is_aligned(offset_bytes: u64, bytes: usize) -> bool {
 }
 
 impl Batch {
-    pub(super) fn is_empty(&self) -> bool {
-        self.bytes == 0
+    fn push(&mut self, target: &wgpu::Buffer, offset_bytes: u64, data: &[u8]) {
+        self.unsent_bytes += data.len().max(LEAST_WRITE_BYTES);
+        match self.targets.get_mut(target) {
+            Some(writes) => writes.push(offset_bytes, data),
+            None => {
+                self.unsent_bytes += TARGET_BYTES;
+                self.targets.entry(target.clone()).or_default().push(offset_bytes, data);
+            }
+        }
+    }
+
+    /// Whether there are writes that wgpu has not been given.
+    pub(super) fn has_writes(&self) -> bool {
+        !self.targets.is_empty()
+    }
+
+    pub(super) fn has_unsent_writes(&self) -> bool {
+        self.unsent_bytes > 0
+    }
+
+    /// Every submission follows a flush, and takes the writes in wgpu's queue with it.
+    pub(super) fn note_sent(&mut self) {
+        self.unsent_bytes = 0;
     }
 
     /// Empties the batch into wgpu's queue, and returns any commands that must be submitted next.
     pub(super) fn flush(&mut self, gpu: &Gpu) -> Result<Option<wgpu::CommandBuffer>> {
         let mut encoder = None;
-        self.bytes = 0;
         for (target, writes) in self.targets.drain() {
             let count = writes.places.len();
             let aligned = writes.places.iter().all(|&(offset, bytes)| is_aligned(offset, bytes));
             if aligned && count <= FEW_WRITES {
                 writes.iter().for_each(|(offset, data)| gpu.queue().write_buffer(&target, offset, data));
-                gpu.0.stream.queued_writes.store(true, std::sync::atomic::Ordering::Release);
                 continue;
             }
             let encoder = encoder.get_or_insert_with(|| gpu.device().create_command_encoder(&Default::default()));

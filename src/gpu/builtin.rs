@@ -4,23 +4,35 @@ use std::sync::OnceLock;
 
 use super::{Gpu, Result};
 
-/// A file in `shaders/` with one entry point, whose bindings are all in group 0.
+/// An entry point in `shaders/`, whose bindings are all in group 0.
 #[derive(Clone, Copy)]
 pub(crate) enum Builtin {
+    Count,
+    LongLoop,
     Nothing,
     Repitch,
     Scatter,
 }
 
 #[derive(Default)]
-pub(super) struct Builtins([OnceLock<wgpu::ComputePipeline>; 3]);
+pub(super) struct Builtins([OnceLock<wgpu::ComputePipeline>; 5]);
 
 impl Builtin {
     fn source(self) -> wgpu::ShaderModuleDescriptor<'static> {
         match self {
+            Self::Count | Self::LongLoop => wgpu::include_wgsl!("../../shaders/self_test.wgsl"),
             Self::Nothing => wgpu::include_wgsl!("../../shaders/nothing.wgsl"),
             Self::Repitch => wgpu::include_wgsl!("../../shaders/repitch.wgsl"),
             Self::Scatter => wgpu::include_wgsl!("../../shaders/scatter.wgsl"),
+        }
+    }
+
+    /// `None` where the file has only one.
+    fn entry_point(self) -> Option<&'static str> {
+        match self {
+            Self::Count => Some("count"),
+            Self::LongLoop => Some("long_loop"),
+            Self::Nothing | Self::Repitch | Self::Scatter => None,
         }
     }
 }
@@ -36,7 +48,7 @@ impl Gpu {
                 label: Some("gpumem"),
                 layout: None,
                 module: &self.device().create_shader_module(builtin.source()),
-                entry_point: None,
+                entry_point: builtin.entry_point(),
                 compilation_options: Default::default(),
                 cache: None,
             })

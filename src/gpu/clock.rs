@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use wgpu::BufferUsages;
 
-use super::{Gpu, Result, Ticket};
+use super::{Gpu, Result, Submission, Ticket};
 
 /// Bad readings in a row after which timestamps are no longer tried.
 const STRIKES: u32 = 3;
@@ -50,18 +50,20 @@ impl std::iter::Sum for Timing {
     }
 }
 
-pub(super) struct Stopwatch(Mutex<State>);
+pub(super) struct Stopwatch(Mutex<StopwatchState>);
 
-struct State {
+struct StopwatchState {
     referee: Referee,
-    /// One set is reused, as Metal runs out of them.
-    queries: Option<Queries>,
+    /// Sets are reused, as Metal runs out of them. There is one for each thread that times a pass at once.
+    idle_queries: Vec<Queries>,
 }
 
 struct Queries {
     set: wgpu::QuerySet,
     resolved: wgpu::Buffer,
     readable: wgpu::Buffer,
+    /// The end of the last pass that was timed alone with this set. A driver may resolve it again.
+    last_end_ticks: u64,
 }
 
 /// Two 64-bit timestamps.
@@ -76,6 +78,7 @@ impl Queries {
             set: gpu.guarded(|| gpu.device().create_query_set(&descriptor))?,
             resolved: gpu.create_buffer(bytes, BufferUsages::QUERY_RESOLVE | BufferUsages::COPY_SRC)?,
             readable: gpu.create_buffer(bytes, BufferUsages::MAP_READ | BufferUsages::COPY_DST)?,
+            last_end_ticks: 0,
         })
     }
 
@@ -91,10 +94,11 @@ impl Queries {
     fn read(&self, gpu: &Gpu, passes: u32) -> Result<Vec<[u64; 2]>> {
         let bytes = u64::from(passes) * PASS_BYTES;
         // In a submission of its own, as Metal and some Vulkan drivers resolve too early.
-        gpu.wait_quietly(gpu.submit(|encoder| {
+        let resolve = gpu.submit(&[], |encoder| {
             encoder.resolve_query_set(&self.set, 0..2 * passes, &self.resolved, 0);
             encoder.copy_buffer_to_buffer(&self.resolved, 0, &self.readable, 0, bytes);
-        })?)?;
+        })?;
+        gpu.wait(resolve.ticket)?;
         gpu.read_mapped(&self.readable, bytes, bytemuck::pod_collect_to_vec)
     }
 }
@@ -102,7 +106,7 @@ impl Queries {
 impl Stopwatch {
     pub(super) fn new(device: &wgpu::Device) -> Self {
         let strikes = if device.features().contains(wgpu::Features::TIMESTAMP_QUERY) { 0 } else { STRIKES };
-        Self(Mutex::new(State { referee: Referee { last_end_ticks: 0, strikes }, queries: None }))
+        Self(Mutex::new(StopwatchState { referee: Referee { last_end_ticks: 0, strikes }, idle_queries: Vec::new() }))
     }
 }
 
@@ -236,25 +240,37 @@ impl Gpu {
     /// Has `submit` queue one pass, with the given timestamp writes, on an idle GPU, and waits for it.
     pub(crate) fn time_pass(
         &self,
-        submit: impl FnOnce(Option<wgpu::ComputePassTimestampWrites<'_>>) -> Result<Ticket>,
-    ) -> Result<(Timing, Ticket)> {
-        let state = &mut *self.0.stopwatch.0.lock();
-        if state.referee.strikes < STRIKES && state.queries.is_none() {
-            state.queries = Some(Queries::new(self, 1)?);
-        }
-        let queries = state.queries.as_ref().filter(|_| state.referee.strikes < STRIKES);
-        let writes = queries.map(|queries| queries.writes(0));
+        submit: impl FnOnce(Option<wgpu::ComputePassTimestampWrites<'_>>) -> Result<Submission>,
+    ) -> Result<(Timing, Submission)> {
+        let queries = self.take_queries()?;
         // Vulkan stamps the start without waiting for earlier work.
         self.drain()?;
         let start = Instant::now();
-        let ticket = submit(writes)?;
-        self.wait_quietly(ticket)?;
+        let submission = submit(queries.as_ref().map(|queries| queries.writes(0)))?;
+        self.wait(submission.ticket)?;
         let wall_seconds = start.elapsed().as_secs_f64();
-        let Some(queries) = queries else {
-            return Ok((Timing { seconds: wall_seconds, clock: Clock::Wall }, ticket));
+        let Some(mut queries) = queries else {
+            return Ok((Timing { seconds: wall_seconds, clock: Clock::Wall }, submission));
         };
         let ticks = queries.read(self, 1)?[0];
-        Ok((state.referee.judge(ticks, self.tick_seconds(), wall_seconds), ticket))
+
+        // Threads come here in any order, so each reading is held against the last of its own set.
+        let mut state = self.0.stopwatch.0.lock();
+        let mut referee = Referee { last_end_ticks: queries.last_end_ticks, strikes: state.referee.strikes };
+        let timing = referee.judge(ticks, self.tick_seconds(), wall_seconds);
+        state.referee.strikes = referee.strikes;
+        queries.last_end_ticks = referee.last_end_ticks;
+        state.idle_queries.push(queries);
+        Ok((timing, submission))
+    }
+
+    /// `None` on the wall clock.
+    fn take_queries(&self) -> Result<Option<Queries>> {
+        if self.clock() == Clock::Wall {
+            return Ok(None);
+        }
+        let idle = self.0.stopwatch.0.lock().idle_queries.pop();
+        idle.map_or_else(|| Queries::new(self, 1), Ok).map(Some)
     }
 }
 

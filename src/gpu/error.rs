@@ -71,7 +71,8 @@ pub enum Error {
     Unsupported(String),
 
     #[error(
-        "the GPU did not finish within {0:?}, and may still be running. Look for a loop that never ends, or allow more time"
+        "the GPU, or its driver's compiler, did not finish within {0:?}, and may still be running. \
+         Look for a loop that never ends or a very large local array, or allow more time"
     )]
     Timeout(Duration),
 
@@ -101,6 +102,10 @@ pub enum Error {
 }
 
 impl Error {
+    pub(crate) fn binding(name: &str, problem: impl Into<String>) -> Self {
+        Self::Binding { name: name.into(), problem: problem.into() }
+    }
+
     pub(crate) fn out_of_memory(bytes: u64, kind: &str) -> Self {
         Self::OutOfMemory { what: format!("{} of {kind}", Bytes(bytes)) }
     }

@@ -25,13 +25,21 @@ pub(crate) struct Pages {
     bytes: usize,
 }
 
+fn alignment_for(bytes: u64) -> usize {
+    if bytes >= HUGE_PAGE_BYTES as u64 / 2 { HUGE_PAGE_BYTES } else { IMPORT_ALIGNMENT }
+}
+
 impl Pages {
+    /// What an allocation of `bytes` takes, all of which a driver locks when it imports it.
+    pub(crate) fn size_for(bytes: u64) -> u64 {
+        bytes.checked_next_multiple_of(alignment_for(bytes) as u64).unwrap_or(u64::MAX)
+    }
+
     pub(crate) fn new(bytes: u64) -> Result<Self> {
         ensure_available(bytes)?;
         let refused = || Error::out_of_memory(bytes, "host memory");
-        let wanted = usize::try_from(bytes).map_err(|_| refused())?;
-        let alignment = if wanted >= HUGE_PAGE_BYTES / 2 { HUGE_PAGE_BYTES } else { IMPORT_ALIGNMENT };
-        let bytes = wanted.checked_next_multiple_of(alignment).ok_or_else(refused)?;
+        let alignment = alignment_for(bytes);
+        let bytes = usize::try_from(Self::size_for(bytes)).map_err(|_| refused())?;
         let mapping = memmap2::MmapMut::map_anon(bytes.saturating_add(alignment)).map_err(|_| refused())?;
         let mapping = memmap2::MmapRaw::from(mapping);
         let skip = mapping.as_ptr().addr().next_multiple_of(alignment) - mapping.as_ptr().addr();
@@ -52,7 +60,6 @@ impl Pages {
     }
 
     /// At least what was asked for. If the start is a multiple of [`IMPORT_ALIGNMENT`], so is this.
-    #[cfg(not(target_vendor = "apple"))]
     pub(crate) fn bytes(&self) -> usize {
         self.bytes
     }

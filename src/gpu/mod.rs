@@ -3,41 +3,50 @@
 mod adapter;
 mod affinity;
 mod batch;
+mod budget;
 mod builtin;
-mod checks;
 mod clock;
 mod compiler;
 mod counters;
 mod error;
+mod executor;
+mod faults;
 pub(crate) mod host;
 pub(crate) mod native;
 mod query;
+mod self_test;
 pub(crate) mod staging;
 mod stream;
 mod support;
 mod timeline;
+mod tracker;
 mod tuning;
+mod workgroup;
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 pub use adapter::{AdapterInfo, AdapterKind, adapters};
 pub(crate) use batch::MAX_BATCHED_BYTES;
+pub(crate) use budget::{Budget, BudgetCharge};
 pub(crate) use builtin::Builtin;
-pub(crate) use checks::DeferredCheck;
 pub use clock::{Clock, Timing};
 pub(crate) use clock::{OrderToken, PassTimer};
 pub(crate) use compiler::resources_of_each;
 pub use compiler::{KernelResources, kernel_resources};
 pub(crate) use counters::Counter;
 pub use error::{Error, Result};
+pub(crate) use executor::Submission;
+pub(crate) use faults::{DeferredCheck, EvidenceKind};
 pub use query::{Heap, MemoryType, Properties, Property, Query, query};
 pub use stream::Event;
 pub(crate) use stream::{Ticket, release_to_host};
 pub use support::{CudaFeature, Support};
 pub use timeline::{Activity, ActivityKind, Timeline, Total};
+pub(crate) use tracker::{Access, AccessKind, BufferOffset, Tracker, overlap};
 use tuning::Quirks;
 pub use tuning::Tuning;
+pub(crate) use workgroup::WorkgroupLimits;
 
 use wgpu::Features;
 
@@ -80,14 +89,15 @@ struct Shared {
     importer: Option<native::Importer>,
     stream: stream::Stream,
     builtins: builtin::Builtins,
-    checks: checks::Checks,
+    faults: faults::Faults,
+    standing_checks: executor::StandingChecks,
     counters: counters::Counters,
     staging: staging::Pool,
     stopwatch: clock::Stopwatch,
     recorder: timeline::Recorder,
     quirks: Quirks,
     pinned_threads: OnceLock<Vec<i32>>,
-    managed_budget_bytes: parking_lot::Mutex<Option<u64>>,
+    managed_budget: Arc<Budget>,
 }
 
 /// What compute kernels can use, requested wherever the adapter has it.
@@ -188,12 +198,13 @@ impl Gpu {
             importer,
             stream: stream::Stream::default(),
             builtins: builtin::Builtins::default(),
-            checks: checks::Checks::default(),
+            faults: faults::Faults::default(),
+            standing_checks: executor::StandingChecks::default(),
             counters: counters::Counters::default(),
             staging: staging::Pool::default(),
             recorder: timeline::Recorder::default(),
             pinned_threads: OnceLock::new(),
-            managed_budget_bytes: Default::default(),
+            managed_budget: Arc::default(),
         })))
     }
 
@@ -231,7 +242,8 @@ impl Gpu {
         native::capacity(self.device()).total_bytes
     }
 
-    /// Makes every later wait fail with [`Error::Timeout`] after `timeout`. `None`, the default, waits for ever.
+    /// Makes every later wait, for a kernel or for the driver's compiler, fail with [`Error::Timeout`] after `timeout`.
+    /// `None`, the default, waits for ever. GL runs a kernel within its submission, which no timeout can end.
     pub fn set_timeout(&self, timeout: Option<Duration>) {
         *self.0.stream.timeout.lock() = timeout;
     }
@@ -241,9 +253,8 @@ impl Gpu {
         native::capacity(self.device()).free_bytes
     }
 
-    /// `None` until it is set or first needed.
-    pub(crate) fn managed_budget_cell(&self) -> &parking_lot::Mutex<Option<u64>> {
-        &self.0.managed_budget_bytes
+    pub(crate) fn managed_budget(&self) -> &Arc<Budget> {
+        &self.0.managed_budget
     }
 
     pub(crate) fn shader_capabilities(&self) -> naga::valid::Capabilities {

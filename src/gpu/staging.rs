@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use wgpu::{BufferUsages, WriteOnly};
 
 use super::host::Pages;
-use super::{Error, Gpu, Result, Ticket, release_to_host};
+use super::{Access, AccessKind, BufferOffset, Error, Gpu, Result, Submission, Ticket, release_to_host};
 
 /// Slots of one size and direction that are kept, which is also how many chunks can be in flight.
 pub(crate) const DEPTH: usize = 4;
@@ -34,19 +34,19 @@ struct Slot {
 pub(crate) struct Arrival {
     slot: Slot,
     bytes: u64,
+    pub(crate) submission: Submission,
 }
 
 impl Gpu {
     /// Queues a write of `bytes`, which `fill` produces, to a word-aligned range of `target`.
     pub(crate) fn stage_up(
         &self,
-        target: &wgpu::Buffer,
-        offset_bytes: u64,
+        target: BufferOffset<'_>,
         bytes: u64,
         fill: impl FnOnce(WriteOnly<'_, [u8]>),
-    ) -> Result<Ticket> {
+    ) -> Result<()> {
         let mut slot = self.take_slot(SlotDirection::Up, bytes)?;
-        self.wait_quietly(slot.busy_until)?;
+        self.wait(slot.busy_until)?;
         match &slot.pages {
             // SAFETY: the slot has left the pool, so it is ours alone, and the GPU has finished with it.
             Some(pages) => fill(unsafe { WriteOnly::new(pages.range(0, bytes)) }),
@@ -56,27 +56,30 @@ impl Gpu {
                 self.guarded(|| slot.buffer.unmap())?;
             }
         }
-        let ticket =
-            self.submit(|encoder| encoder.copy_buffer_to_buffer(&slot.buffer, 0, target, offset_bytes, bytes))?;
-        slot.busy_until = ticket;
+        let submission = self.submit(&[target.access(bytes, AccessKind::Overwrite)], |encoder| {
+            encoder.copy_buffer_to_buffer(&slot.buffer, 0, target.buffer, target.offset_bytes, bytes);
+        })?;
+        slot.busy_until = submission.ticket;
         self.return_slot(slot);
-        Ok(ticket)
+        Ok(())
     }
 
-    /// Queues a read of a word-aligned range of `source`.
-    pub(crate) fn stage_down(&self, source: &wgpu::Buffer, offset_bytes: u64, bytes: u64) -> Result<Arrival> {
+    /// Queues a read of a word-aligned range of `source`. `accesses` say which of its bytes are wanted, and where for.
+    pub(crate) fn stage_down(&self, source: BufferOffset<'_>, bytes: u64, accesses: &[Access<'_>]) -> Result<Arrival> {
         let mut slot = self.take_slot(SlotDirection::Down, bytes)?;
-        slot.busy_until = self.submit(|encoder| {
-            encoder.copy_buffer_to_buffer(source, offset_bytes, &slot.buffer, 0, bytes);
+        let submission = self.submit(accesses, |encoder| {
+            encoder.copy_buffer_to_buffer(source.buffer, source.offset_bytes, &slot.buffer, 0, bytes);
             if slot.pages.is_some() {
                 release_to_host(encoder, &slot.buffer);
             }
         })?;
-        Ok(Arrival { slot, bytes })
+        slot.busy_until = submission.ticket;
+        Ok(Arrival { slot, bytes, submission })
     }
 
     /// Waits for a chunk and shows it to `read`.
-    pub(crate) fn receive<R>(&self, Arrival { slot, bytes }: Arrival, read: impl FnOnce(&[u8]) -> R) -> Result<R> {
+    pub(crate) fn receive<R>(&self, arrival: Arrival, read: impl FnOnce(&[u8]) -> R) -> Result<R> {
+        let Arrival { slot, bytes, .. } = arrival;
         self.wait(slot.busy_until)?;
         let value = match &slot.pages {
             // SAFETY: as in `stage_up`.
@@ -122,11 +125,5 @@ impl Gpu {
 impl Slot {
     fn is_class(&self, direction: SlotDirection, capacity_bytes: u64) -> bool {
         self.direction == direction && self.buffer.size() == capacity_bytes
-    }
-}
-
-impl Arrival {
-    pub(crate) fn ticket(&self) -> Ticket {
-        self.slot.busy_until
     }
 }

@@ -1,30 +1,25 @@
-//! The one ordered stream of work: submitting to it, and waiting on it.
+//! The one ordered stream of work: its places, and waiting for them.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::time::Duration;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use wgpu::wgc::device::{Device, WaitIdleError};
 
 use super::batch::Batch;
-use super::{Counter, Error, Gpu, Result};
+use super::{Counter, Error, Gpu, Result, Submission};
 
 /// A place in a stream. The default lies before all work.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Ticket(u64);
-
-impl Ticket {
-    /// Stands for a batched write, whose submission is yet to come: whatever is last when it is waited for.
-    pub(crate) const BATCHED: Self = Self(u64::MAX);
-}
 
 #[derive(Default)]
 pub(super) struct Stream {
     /// Held while submitting, so that batched writes keep their place in the order.
     pub(super) batch: Mutex<Batch>,
     pub(super) timeout: Mutex<Option<Duration>>,
-    /// wgpu's queue holds writes from the batch, which go with the next submission.
-    pub(super) queued_writes: AtomicBool,
+    /// When the submission that GL is running now began.
+    sending_since: Mutex<Option<Instant>>,
     last_sent: AtomicU64,
     known_done: AtomicU64,
     /// The last work whose wait was counted as a round trip.
@@ -55,114 +50,123 @@ impl Stream {
 /// A point in a GPU's stream, like `cudaEvent_t`.
 #[derive(Clone, Debug)]
 pub struct Event {
-    pub(crate) gpu: Gpu,
-    pub(crate) ticket: Ticket,
+    gpu: Gpu,
+    submission: Submission,
 }
 
 impl Event {
-    /// Blocks until the work before this point is done, and returns any error of that work.
+    pub(crate) fn new(gpu: &Gpu, submission: Submission) -> Self {
+        Self { gpu: gpu.clone(), submission }
+    }
+
+    /// Blocks until the work before this point is done. It fails if the results of its own launch are wrong, or with
+    /// any earlier fault that has not been reported.
     pub fn wait(&self) -> Result<()> {
-        self.gpu.wait(self.ticket)
+        self.submission.finish(&self.gpu)?;
+        self.gpu.report_faults(self.submission.ticket)
     }
 
     /// Whether that work is done, without blocking.
     pub fn is_done(&self) -> Result<bool> {
-        Ok(self.gpu.is_done(self.ticket)? && self.wait().map(|()| true)?)
+        if !self.gpu.is_done(self.submission.ticket)? {
+            return Ok(false);
+        }
+        self.wait().map(|()| true)
     }
 }
 
 impl Gpu {
     /// Marks the present end of the stream, like `cudaEventRecord`.
     pub fn event(&self) -> Result<Event> {
-        self.make_room()?;
-        let mut batch = self.0.stream.batch.lock();
-        let ticket = self.guarded(|| {
-            let writes = batch.flush(self)?;
-            self.send(writes)
-        })??;
-        Ok(self.event_at(ticket))
+        Ok(Event::new(self, Submission::at(self.mark()?)))
     }
 
-    /// Blocks until all work so far is done, like `cudaDeviceSynchronize`.
+    /// Submits all that is held back, by gpumem or by wgpu's queue, and gives the end of the stream.
+    pub(crate) fn mark(&self) -> Result<Ticket> {
+        let mut batch = self.lock_stream()?;
+        self.guarded(|| {
+            let writes = batch.flush(self)?;
+            self.send(&mut batch, writes)
+        })?
+    }
+
+    /// Blocks until all work so far is done, like `cudaDeviceSynchronize`, and reports any fault in it once.
     pub fn synchronize(&self) -> Result<()> {
         self.submit_standing_checks()?;
         let ticket = self.send_writes()?;
-        self.wait_quietly(ticket)?;
+        self.wait(ticket)?;
         // The caller's own submissions have no tickets.
-        let timeout = *self.0.stream.timeout.lock();
+        let timeout = self.timeout();
         match self.0.core_device.poll(wgpu::wgt::PollType::Wait { submission_index: None, timeout }) {
-            Ok(_) => self.raise_faults(ticket, true),
+            Ok(_) => self.report_faults(ticket),
             Err(WaitIdleError::Timeout) => Err(Error::Timeout(timeout.unwrap_or(Duration::MAX))),
             Err(_) => Err(Error::DeviceLost),
         }
     }
 
-    pub(crate) fn event_at(&self, ticket: Ticket) -> Event {
-        Event { gpu: self.clone(), ticket }
+    pub(crate) fn timeout(&self) -> Option<Duration> {
+        *self.0.stream.timeout.lock()
     }
 
-    /// Submits what `encode` records, after any batched writes.
-    pub(crate) fn submit(&self, encode: impl FnOnce(&mut wgpu::CommandEncoder)) -> Result<Ticket> {
-        self.make_room()?;
-        let mut batch = self.0.stream.batch.lock();
-        // Apart from the caller's commands, whose failure must not lose writes that were accepted.
-        if !batch.is_empty() {
-            self.guarded(|| self.flush_writes(&mut batch))??;
+    /// Takes the right to submit. Where the driver would wait within a submission, past any timeout, this waits first.
+    pub(super) fn lock_stream(&self) -> Result<MutexGuard<'_, Batch>> {
+        let must_be_idle = self.quirks().blocks_in_submit && self.timeout().is_some();
+        loop {
+            let last = self.last_sent();
+            if must_be_idle {
+                self.wait(last)?;
+            }
+            let batch = self.0.stream.batch.lock();
+            if !must_be_idle || self.last_sent() == last {
+                return Ok(batch);
+            }
         }
-        self.guarded(|| {
-            let mut encoder = self.device().create_command_encoder(&Default::default());
-            encode(&mut encoder);
-            self.send(Some(encoder.finish()))
-        })?
-    }
-
-    /// Waits here, under the timeout, where the driver would wait without one.
-    fn make_room(&self) -> Result<()> {
-        let may_block = self.quirks().blocks_in_submit && self.0.stream.timeout.lock().is_some();
-        if may_block { self.wait_quietly(self.last_sent()) } else { Ok(()) }
     }
 
     fn last_sent(&self) -> Ticket {
         Ticket(self.0.stream.last_sent.load(Ordering::Acquire))
     }
 
-    pub(super) fn flush_writes(&self, batch: &mut Batch) -> Result<()> {
-        self.make_room()?;
-        batch.flush(self)?.map_or(Ok(()), |writes| self.send(Some(writes)).map(drop))
+    /// Hands `commands` to the queue. `batch` is the proof that the stream is locked.
+    pub(super) fn send(&self, batch: &mut Batch, commands: Option<wgpu::CommandBuffer>) -> Result<Ticket> {
+        let stream = &self.0.stream;
+        let commands = commands.and_then(|commands| commands.as_core());
+        *stream.sending_since.lock() = self.is_gl().then(Instant::now);
+        let index = self.0.core_queue.submit(commands.as_slice());
+        *stream.sending_since.lock() = None;
+        // A refused submission also reaches the error scope, whose more exact error wins.
+        let index = index.ok_or(Error::DeviceLost)?;
+        self.count(Counter::Submissions, 1);
+        stream.last_sent.fetch_max(index, Ordering::AcqRel);
+        batch.note_sent();
+        Ok(Ticket(index))
     }
 
-    fn send(&self, commands: Option<wgpu::CommandBuffer>) -> Result<Ticket> {
-        let commands = commands.and_then(|commands| commands.as_core());
-        // A refused submission also reaches the error scope, whose more exact error wins.
-        let index = self.0.core_queue.submit(commands.as_slice()).ok_or(Error::DeviceLost)?;
-        self.count(Counter::Submissions, 1);
-        self.0.stream.last_sent.fetch_max(index, Ordering::AcqRel);
-        self.0.stream.queued_writes.store(false, Ordering::Release);
-        Ok(Ticket(index))
+    /// The timeout, if GL has been running a kernel for longer. It does that within a submission, which cannot give up.
+    #[cfg(feature = "cli")]
+    pub(crate) fn overdue(&self) -> Option<Duration> {
+        let since = (*self.0.stream.sending_since.lock())?;
+        self.timeout().filter(|timeout| since.elapsed() > *timeout)
     }
 
     pub(crate) fn is_done(&self, ticket: Ticket) -> Result<bool> {
         self.0.stream.poll(&self.0.core_device, ticket, Some(Duration::ZERO))
     }
 
-    /// Waits for `ticket`, and reports faults of the work up to it.
+    /// Waits for `ticket`. Faults of the work up to it are found, but left for whoever reads its results.
     pub(crate) fn wait(&self, ticket: Ticket) -> Result<()> {
-        self.wait_quietly(ticket)?;
-        self.raise_faults(ticket, false)
-    }
-
-    /// Waits where no result is about to be read, so faults are left for a later wait.
-    pub(crate) fn wait_quietly(&self, ticket: Ticket) -> Result<()> {
         if ticket.0 > self.0.stream.counted_wait.fetch_max(ticket.0, Ordering::Relaxed) {
             self.count(Counter::RoundTrips, 1);
         }
-        self.wait_in_background(ticket)
+        self.wait_in_background(ticket)?;
+        self.decide_verdicts(ticket);
+        Ok(())
     }
 
-    /// As [`Self::wait_quietly`], for a thread that holds up no other, so that it is no round trip.
+    /// As [`Self::wait`], for a thread that holds up no other, so that it is no round trip.
     pub(crate) fn wait_in_background(&self, ticket: Ticket) -> Result<()> {
         let stream = &self.0.stream;
-        let timeout = *stream.timeout.lock();
+        let timeout = self.timeout();
         if !stream.poll(&self.0.core_device, ticket, timeout)? {
             stream.timed_out.fetch_max(ticket.0, Ordering::AcqRel);
             return Err(Error::Timeout(timeout.unwrap_or(Duration::MAX)));
@@ -172,19 +176,21 @@ impl Gpu {
 
     /// The end of all that gpumem has queued, after submitting any small writes that were held back.
     pub(crate) fn send_writes(&self) -> Result<Ticket> {
-        let held = !self.0.stream.batch.lock().is_empty() || self.0.stream.queued_writes.load(Ordering::Acquire);
-        Ok(if held { self.event()?.ticket } else { self.last_sent() })
+        let is_held_back = self.0.stream.batch.lock().has_unsent_writes();
+        if is_held_back { self.mark() } else { Ok(self.last_sent()) }
     }
 
-    /// Waits quietly for all that gpumem has queued. On an idle stream this costs no round trip.
+    /// Waits for all that gpumem has queued. On an idle stream this costs no round trip.
     pub(crate) fn drain(&self) -> Result<()> {
-        self.wait_quietly(self.send_writes()?)
+        self.wait(self.send_writes()?)
     }
 
-    /// Waits past any timeout, for work on memory that is borrowed only until the caller returns.
-    pub(crate) fn wait_regardless(&self, ticket: Ticket) -> Result<()> {
+    /// Waits past any timeout, for work on memory that is borrowed only until the caller returns. Work whose submission
+    /// gave an error may run all the same.
+    pub(crate) fn finish_regardless(&self, queued: Result<Submission>) -> Result<()> {
+        let ticket = queued.as_ref().map_or_else(|_| self.last_sent(), |submission| submission.ticket);
         while !self.0.stream.poll(&self.0.core_device, ticket, None)? {}
-        self.wait(ticket)
+        queued?.finish(self)
     }
 
     /// Maps the first `bytes` of a buffer whose GPU work is done.

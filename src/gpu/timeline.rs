@@ -1,17 +1,18 @@
 //! A record of every copy and kernel, as nvprof keeps.
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
-use parking_lot::ReentrantMutex;
+use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Clock, Counter, Gpu, Result, Timing};
+use crate::shader::{KernelId, KernelNames};
 
 thread_local! {
-    /// Whether this thread is doing housekeeping.
+    /// Whether this thread is doing housekeeping, or the steps of an activity that is recorded as a whole.
     static MUTED: Cell<bool> = const { Cell::new(false) };
 }
 
@@ -33,7 +34,7 @@ pub enum ActivityKind {
 pub struct Activity {
     /// A kernel, or the direction of a copy.
     pub kind: ActivityKind,
-    /// The entry point, or the route of a copy.
+    /// The entry point, or the route of a copy. Another kernel of the same name gets its file or a number added.
     pub name: String,
     /// Counted from [`Gpu::start_timeline`].
     pub start_seconds: f64,
@@ -100,21 +101,23 @@ impl Timeline {
 #[derive(Default)]
 pub(super) struct Recorder {
     on: AtomicBool,
-    /// Held for a whole activity, so that those of several threads take turns.
-    state: ReentrantMutex<RefCell<Option<Recording>>>,
+    recording: Mutex<Option<Recording>>,
 }
 
 struct Recording {
     origin: Instant,
     timeline: Timeline,
+    kernel_names: KernelNames,
 }
 
 impl Gpu {
     /// Starts recording. Until it stops, each copy and launch finishes before it returns, so that
-    /// each is timed alone.
+    /// each is timed alone, unless another thread uses this GPU meanwhile.
     pub fn start_timeline(&self) {
         let recorder = &self.0.recorder;
-        *recorder.state.lock().borrow_mut() = Some(Recording { origin: Instant::now(), timeline: Timeline::default() });
+        let recording =
+            Recording { origin: Instant::now(), timeline: Timeline::default(), kernel_names: KernelNames::default() };
+        *recorder.recording.lock() = Some(recording);
         recorder.on.store(true, Ordering::Relaxed);
     }
 
@@ -122,7 +125,7 @@ impl Gpu {
     pub fn stop_timeline(&self) -> Timeline {
         let recorder = &self.0.recorder;
         recorder.on.store(false, Ordering::Relaxed);
-        recorder.state.lock().take().map(|recording| recording.timeline).unwrap_or_default()
+        recorder.recording.lock().take().map(|recording| recording.timeline).unwrap_or_default()
     }
 
     pub(crate) fn is_recording(&self) -> bool {
@@ -152,13 +155,21 @@ impl Gpu {
             return work();
         }
         self.timed_span(kind, name, bytes, || {
-            self.wait_quietly(self.event()?.ticket)?;
+            self.wait(self.mark()?)?;
             let start = Instant::now();
             let value = work()?;
-            self.wait_quietly(self.event()?.ticket)?;
+            self.wait(self.mark()?)?;
             Ok((Timing { seconds: start.elapsed().as_secs_f64(), clock: Clock::Wall }, value))
         })
         .map(|(_, value)| value)
+    }
+
+    /// What the timeline calls a kernel.
+    pub(crate) fn timeline_name(&self, kernel: &KernelId) -> String {
+        match &mut *self.0.recorder.recording.lock() {
+            Some(recording) => recording.kernel_names.name_of(kernel),
+            None => kernel.entry.clone(),
+        }
     }
 
     /// Does `work`, which times itself, and records it if the timeline is on.
@@ -172,17 +183,13 @@ impl Gpu {
         if !self.is_recording() {
             return work();
         }
-        let state = self.0.recorder.state.lock();
-        // Away while the work runs, so that its own steps are not recorded again.
-        let mut recording = state.take();
-        let outcome = work();
-        if let (Some(Recording { origin, timeline }), Ok((Timing { seconds, clock }, _))) = (&mut recording, &outcome) {
+        let (timing, value) = self.unrecorded(work)?;
+        if let Some(Recording { origin, timeline, .. }) = &mut *self.0.recorder.recording.lock() {
+            let Timing { seconds, clock } = timing;
             let free_from = timeline.activities.last().map_or(0.0, |last| last.start_seconds + last.seconds);
             let start_seconds = (origin.elapsed().as_secs_f64() - seconds).max(free_from);
-            let activity = Activity { kind, name: name.into(), start_seconds, seconds: *seconds, bytes, clock: *clock };
-            timeline.activities.push(activity);
+            timeline.activities.push(Activity { kind, name: name.into(), start_seconds, seconds, bytes, clock });
         }
-        state.replace(recording);
-        outcome
+        Ok((timing, value))
     }
 }

@@ -1,81 +1,146 @@
 //! What can be bound to a kernel's variable.
 
 use std::marker::PhantomData;
-use std::sync::Arc;
+use std::ops::RangeBounds;
 
 use bytemuck::Pod;
 
-use super::Pager;
 use super::fit::Element;
-use crate::memory::{Buffer, Image, Region, Sampler, Slice, SliceMut, Texture};
+use crate::dispatch::BoundResource;
+use crate::gpu::{Error, Result};
+use crate::managed::ManagedBuffer;
+use crate::memory::{Buffer, ImageRange, Region, Sampler, Slice, SliceMut, Texture, within};
 
-/// What [`Launch::bind`](super::Launch::bind) takes: `&` or `&mut` of a buffer or texture, a
-/// [`Slice`] or [`SliceMut`], or `&` of a [`Sampler`].
-pub struct Argument<'a>(pub(super) Supplied, PhantomData<&'a ()>);
-
-#[derive(Clone)]
-pub(crate) struct Supplied {
-    pub(crate) resource: BoundResource,
+/// What [`Launch::bind`](crate::Launch::bind) takes: `&` or `&mut` of a buffer or texture, a
+/// [`Slice`] or [`SliceMut`], a texture's [`view`](Texture::view), or `&` of a [`Sampler`].
+pub struct Argument<'a> {
+    pub(super) resource: BoundResource,
     /// `None` leaves the element type unchecked.
     pub(super) element: Option<Element>,
-    pub(super) mutable: bool,
-}
-
-#[derive(Clone)]
-pub(crate) enum BoundResource {
-    Paged(Arc<dyn Pager>),
-    Region(Region),
-    Value(Vec<u8>),
-    Texture(Arc<Image>),
-    Sampler(wgpu::Sampler),
+    pub(super) is_mutable: bool,
+    pub(super) may_have_remainder: bool,
+    borrow: PhantomData<&'a ()>,
 }
 
 impl Argument<'_> {
-    pub(super) fn new(resource: BoundResource, element: Option<Element>, mutable: bool) -> Self {
-        Self(Supplied { resource, element, mutable }, PhantomData)
+    fn shared(resource: BoundResource, element: Option<Element>) -> Self {
+        Self { resource, element, is_mutable: false, may_have_remainder: false, borrow: PhantomData }
     }
 
-    pub(crate) fn paged<T>(pager: Arc<dyn Pager>, mutable: bool) -> Self {
-        Self::new(BoundResource::Paged(pager), Some(Element::of::<T>()), mutable)
+    fn buffer<T>(region: Region) -> Self {
+        Self::shared(BoundResource::Buffer(region), Some(Element::of::<T>()))
+    }
+
+    /// The caller must hold the only borrow of the memory.
+    fn mutable(self) -> Self {
+        Self { is_mutable: true, ..self }
     }
 
     pub(super) fn value<T: Pod>(value: T) -> Self {
-        Self::new(BoundResource::Value(bytemuck::bytes_of(&value).to_vec()), Some(Element::of::<T>()), false)
+        Self::shared(BoundResource::value(value), Some(Element::of::<T>()))
     }
 
     /// A value given as bytes that are already in the variable's layout.
     pub fn bytes(bytes: &[u8]) -> Self {
-        Self::new(BoundResource::Value(bytes.to_vec()), None, false)
+        Self::shared(BoundResource::Value(bytes.into()), None)
     }
 
     /// Checks only the total size, and not the element type, for data that is already in the variable's layout.
-    pub fn untyped(mut self) -> Self {
-        self.0.element = None;
-        self
+    pub fn untyped(self) -> Self {
+        Self { element: None, ..self }
+    }
+
+    /// Accepts bytes after the last whole element of a runtime-sized array, which `arrayLength` does not count.
+    pub fn with_remainder(self) -> Self {
+        Self { may_have_remainder: true, ..self }
+    }
+
+    /// The same again, for another slot of the same launch. Not `Clone`, since two launches must never hold one `&mut`.
+    pub(crate) fn for_another_slot(&self) -> Self {
+        Self { resource: self.resource.clone(), ..*self }
+    }
+
+    /// Some elements of a buffer.
+    pub(super) fn part<T>(&self, range: impl RangeBounds<usize>) -> Result<Self> {
+        let BoundResource::Buffer(region) = &self.resource else { unreachable!("only buffers are cut") };
+        Ok(Self { resource: BoundResource::Buffer(region.elements::<T>(range)?), ..*self })
     }
 }
 
-macro_rules! arguments {
-    ($([$($generic:tt)*] $type:ty, mutable: $mutable:expr, |$value:ident| $resource:expr;)*) => {$(
-        impl<'a, T: Pod, $($generic)*> From<$type> for Argument<'a> {
-            fn from($value: $type) -> Self {
-                Self::new($resource, Some(Element::of::<T>()), $mutable)
-            }
+impl<T: Pod> Texture<T> {
+    /// Some mip levels and array layers, for a kernel to read. Its variable says whether they are an array or a cube.
+    pub fn view(&self, levels: impl RangeBounds<usize>, layers: impl RangeBounds<usize>) -> Result<Argument<'_>> {
+        let image = self.image.clone();
+        let levels = within(levels, image.texture.mip_level_count() as usize)?;
+        let layers = within(layers, image.layer_count() as usize)?;
+        if levels.is_empty() || layers.is_empty() {
+            return Err(Error::Empty);
         }
-    )*};
+        let [levels, layers] = [levels, layers].map(|range| range.start as u32..range.end as u32);
+        Ok(Argument::shared(BoundResource::Texture(ImageRange { image, levels, layers }), None))
+    }
+
+    /// One mip level of some array layers, for a kernel to write.
+    pub fn view_mut(&mut self, level: usize, layers: impl RangeBounds<usize>) -> Result<Argument<'_>> {
+        self.view(level..=level, layers).map(Argument::mutable)
+    }
+
+    /// Mip level `source` to read and `target` to write, with all their layers, as a kernel that makes mip levels needs.
+    pub fn level_pair(&mut self, source: usize, target: usize) -> Result<[Argument<'_>; 2]> {
+        Ok([self.view(source..=source, ..)?, self.view(target..=target, ..)?.mutable()])
+    }
 }
 
-arguments! {
-    [K] &'a Buffer<T, K>, mutable: false, |buffer| BoundResource::Region(buffer.region.clone());
-    [K] &'a mut Buffer<T, K>, mutable: true, |buffer| BoundResource::Region(buffer.region.clone());
-    [] Slice<'a, T>, mutable: false, |slice| BoundResource::Region(slice.region);
-    [] SliceMut<'a, T>, mutable: true, |slice| BoundResource::Region(slice.region);
-    [] &'a Texture<T>, mutable: false, |texture| BoundResource::Texture(texture.image.clone());
-    [] &'a mut Texture<T>, mutable: true, |texture| BoundResource::Texture(texture.image.clone());
+impl<'a, T: Pod, K> From<&'a Buffer<T, K>> for Argument<'a> {
+    fn from(buffer: &'a Buffer<T, K>) -> Self {
+        Self::buffer::<T>(buffer.region.clone())
+    }
+}
+
+impl<'a, T: Pod, K> From<&'a mut Buffer<T, K>> for Argument<'a> {
+    fn from(buffer: &'a mut Buffer<T, K>) -> Self {
+        Self::from(&*buffer).mutable()
+    }
+}
+
+impl<'a, T: Pod> From<Slice<'a, T>> for Argument<'a> {
+    fn from(slice: Slice<'a, T>) -> Self {
+        Self::buffer::<T>(slice.region)
+    }
+}
+
+impl<'a, T: Pod> From<SliceMut<'a, T>> for Argument<'a> {
+    fn from(slice: SliceMut<'a, T>) -> Self {
+        Self::buffer::<T>(slice.region).mutable()
+    }
+}
+
+impl<'a, T: Pod> From<&'a ManagedBuffer<T>> for Argument<'a> {
+    fn from(buffer: &'a ManagedBuffer<T>) -> Self {
+        Self::shared(buffer.resource(), Some(Element::of::<T>()))
+    }
+}
+
+impl<'a, T: Pod> From<&'a mut ManagedBuffer<T>> for Argument<'a> {
+    fn from(buffer: &'a mut ManagedBuffer<T>) -> Self {
+        Self::from(&*buffer).mutable()
+    }
+}
+
+impl<'a, T: Pod> From<&'a Texture<T>> for Argument<'a> {
+    fn from(texture: &'a Texture<T>) -> Self {
+        Self::shared(BoundResource::Texture(ImageRange::first_level(&texture.image)), None)
+    }
+}
+
+impl<'a, T: Pod> From<&'a mut Texture<T>> for Argument<'a> {
+    fn from(texture: &'a mut Texture<T>) -> Self {
+        Self::from(&*texture).mutable()
+    }
 }
 
 impl From<&Sampler> for Argument<'_> {
     fn from(sampler: &Sampler) -> Self {
-        Self::new(BoundResource::Sampler(sampler.0.clone()), None, false)
+        Self::shared(BoundResource::Sampler(sampler.0.clone()), None)
     }
 }

@@ -1,6 +1,6 @@
 //! Whether Rust data has the layout that a WGSL variable expects.
 
-use crate::shader::{Layout, Scalar, Shape};
+use crate::shader::{Layout, Member, Scalar, Shape};
 
 /// A Rust element type.
 #[derive(Clone, Copy, Debug)]
@@ -22,16 +22,23 @@ impl Element {
 }
 
 /// Checks `bytes` of `element`s against `layout`, and explains a mismatch in terms of both.
-pub(super) fn check(element: Option<Element>, bytes: u64, layout: &Layout) -> Result<(), String> {
+pub(super) fn check(
+    element: Option<Element>,
+    bytes: u64,
+    layout: &Layout,
+    may_have_remainder: bool,
+) -> Result<(), String> {
     if let Some(element) = element {
         check_element(element, layout)?;
     }
-    let (wgsl, least) = (&layout.wgsl, u64::from(layout.bytes));
+    let wgsl = &layout.wgsl;
+    let least = u64::from(layout.bytes);
     let given = element.map_or_else(String::new, |element| format!(" of `{}`", element.name));
     if bytes < least {
         return Err(format!("WGSL's `{wgsl}` needs at least {least} bytes, but it is given {bytes} bytes{given}"));
     }
     if let Some((header, stride)) = layout.tail_bytes()
+        && !may_have_remainder
         && !(bytes - u64::from(header)).is_multiple_of(stride.into())
     {
         return Err(format!(
@@ -45,15 +52,18 @@ pub(super) fn check(element: Option<Element>, bytes: u64, layout: &Layout) -> Re
 }
 
 fn check_element(element: Element, layout: &Layout) -> Result<(), String> {
-    let (rust, rust_bytes, wgsl) = (element.name, element.bytes, &layout.wgsl);
+    let Element { name: rust, bytes: rust_bytes } = element;
+    let wgsl = &layout.wgsl;
     if let (Some(given), Some(wanted)) = (element.scalar(), layout.only_scalar())
         && given != wanted
     {
-        let (given_bytes, wanted_bytes, wanted) = (given.bytes(), wanted.bytes(), wanted.name());
         return Err(format!(
-            "Rust's `{rust}` holds {given_bytes}-byte `{}`, but WGSL's `{wgsl}` holds {wanted_bytes}-byte `{wanted}`; \
+            "Rust's `{rust}` holds {}-byte `{}`, but WGSL's `{wgsl}` holds {}-byte `{}`; \
              convert the values, or `cast` to reinterpret them",
-            given.name()
+            given.bytes(),
+            given.name(),
+            wanted.bytes(),
+            wanted.name()
         ));
     }
     if fits(element, layout, layout.bytes) {
@@ -63,10 +73,29 @@ fn check_element(element: Element, layout: &Layout) -> Result<(), String> {
         Shape::Array { element, stride_bytes, .. } => format!("has one `{}` every {stride_bytes} bytes", element.wgsl),
         _ => format!("is {} bytes", layout.bytes),
     };
-    Err(format!(
-        "Rust's `{rust}` is {rust_bytes} bytes, but WGSL's `{wgsl}` {expected}; \
-         match the sizes, remembering that WGSL aligns `vec3` and `vec4` to 16 bytes"
-    ))
+    let remedy = match member_offsets(layout) {
+        Some(offsets) => {
+            format!("{offsets}. Give each Rust field the same offset, with padding before it where needed")
+        }
+        None => "WGSL aligns `vec3` and `vec4` to 16 bytes".into(),
+    };
+    Err(format!("Rust's `{rust}` is {rust_bytes} bytes, but WGSL's `{wgsl}` {expected}; {remedy}"))
+}
+
+/// Where the members of a struct, or of an array's, start. Equal sizes do not make two layouts the same.
+fn member_offsets(layout: &Layout) -> Option<String> {
+    match &layout.shape {
+        Shape::Array { element, .. } => member_offsets(element),
+        Shape::Struct(members) => {
+            let describe = |member: &Member| {
+                let Member { name, offset_bytes, layout } = member;
+                let inner = member_offsets(layout).map_or_else(String::new, |inner| format!(" ({inner})"));
+                format!("`{name}: {}` at byte {offset_bytes}{inner}", layout.wgsl)
+            };
+            Some(format!("`{}` has {}", layout.wgsl, members.iter().map(describe).collect::<Vec<_>>().join(", ")))
+        }
+        Shape::Scalar(_) | Shape::Vector { .. } => None,
+    }
 }
 
 /// Whether a run of `element`s can stand for a `layout` that is given `room_bytes`.

@@ -43,9 +43,10 @@ impl Gpu {
         }
         let scaled = chunk_len as u128 * output.len() as u128;
         if !scaled.is_multiple_of(input.len() as u128) {
-            let (inputs, outputs) = (input.len(), output.len());
             return Err(Error::Launch(format!(
-                "chunks of {chunk_len} in {inputs} inputs do not divide {outputs} outputs evenly"
+                "chunks of {chunk_len} in {} inputs do not divide {} outputs evenly",
+                input.len(),
+                output.len()
             )));
         }
         let share = (scaled / input.len() as u128) as usize;

@@ -1,30 +1,25 @@
 //! What a launch needs of its managed buffers, as far as can be told before it runs.
 
-use std::any::Any;
 use std::cell::OnceCell;
 use std::ops::Range;
 
-use super::array::Geometry;
+use super::geometry::{ElementLayout, Geometry};
 use super::manager::{ArrayId, PageManager};
 use super::plan::Need;
-use super::store::{ElementLayout, Store};
+use super::store::{Section, Store};
+use crate::dispatch::{BoundResource, Dispatch};
 use crate::gpu::host::IMPORT_ALIGNMENT;
 use crate::gpu::{Error, Result};
-use crate::launch::{BoundResource, Launch, host_atomics_work, position};
-use crate::memory::Slice;
-use crate::shader::ranges::{AccessRange, Facts, access_ranges};
-use crate::shader::{Entry, Resource, Space, Variable};
+use crate::memory::pinnable_bytes;
+use crate::shader::ranges::{AccessRange, Facts};
+use crate::shader::{Resource, Space, Variable};
 
 /// Where fewer elements than one in this many are touched, most pages may not be.
 const SPARSEST: u64 = 32;
-/// A uniform up to this size is read back to bound the kernel's indices.
-const LARGEST_READ_BYTES: u64 = 1024;
 
 /// One array, and the variables that it is bound to.
 pub(super) struct ArrayUse<'a> {
-    pub(super) key: ArrayId,
-    /// The launch's GPU in its table.
-    pub(super) gpu: usize,
+    pub(super) id: ArrayId,
     pub(super) geometry: Geometry,
     pub(super) variables: Vec<&'a Variable>,
     /// `None` where the kernel sees it only whole.
@@ -40,96 +35,76 @@ impl ArrayUse<'_> {
     }
 }
 
-fn form_of(variable: &Variable) -> Option<ElementLayout> {
+fn element_layout(variable: &Variable) -> Option<ElementLayout> {
     let Resource::Buffer { space: Space::Storage, layout } = &variable.resource else { return None };
-    layout
-        .tail_bytes()
-        .map(|(header, stride)| ElementLayout { header_bytes: header.into(), stride_bytes: stride.into() })
+    let (header_bytes, stride_bytes) = layout.tail_bytes()?;
+    Some(ElementLayout { header_bytes: header_bytes.into(), stride_bytes: stride_bytes.into() })
 }
 
-/// The arrays of a launch, with each buffer cut so that its pages hold whole elements where that is needed.
-pub(super) fn uses<'a>(manager: &mut PageManager, launch: &Launch<'_>, entry: &'a Entry) -> Result<Vec<ArrayUse<'a>>> {
-    let mut stores: Vec<(&Store, Vec<&Variable>)> = Vec::new();
-    for variable in &entry.variables {
-        if let BoundResource::Paged(pager) = &launch.supplied(variable)?.resource
-            && let Some(store) = (&**pager as &dyn Any).downcast_ref::<Store>()
-        {
-            match stores.iter_mut().find(|(known, _)| known.id == store.id) {
-                Some((_, variables)) => variables.push(variable),
-                None => stores.push((store, vec![variable])),
-            }
-        }
+/// The layout by which a buffer can be paged, if all its `variables` have the same.
+fn common_layout(variables: &[&Variable]) -> Option<ElementLayout> {
+    let layout = element_layout(variables[0])?;
+    let is_common = variables.iter().all(|other| element_layout(other) == Some(layout));
+    (is_common && layout.header_bytes.is_multiple_of(wgpu::COPY_BUFFER_ALIGNMENT)).then_some(layout)
+}
+
+/// Cuts `store` anew where a kernel with `layout` needs that. `has_room` if the launch's buffers fit the budget.
+fn repage_for(store: &mut Store, layout: Option<ElementLayout>, has_room: bool) -> Result<()> {
+    // Re-paging sends every page home, which costs more than binding a resident array whole.
+    let is_resident = store.body.devices.iter().any(|device| device.layout.is_some());
+    let is_one_binding = store.header_bytes() == 0 && store.body.geometry.segments() == 1;
+    let may_stay = has_room && is_resident && is_one_binding;
+    match layout {
+        Some(layout) if !store.suits(layout) && !may_stay => store.repage(layout),
+        None if store.header_bytes() > 0 => store.repage(ElementLayout::WORDS),
+        _ => Ok(()),
     }
-    let has_room = stores.iter().map(|(store, _)| store.bytes).sum::<u64>() <= launch.gpu().managed_budget_bytes();
+}
+
+/// The arrays of one of the manager's stores in a launch.
+fn uses_of<'a>(manager: &mut PageManager, index: usize, dispatch: &'a Dispatch) -> Result<Vec<ArrayUse<'a>>> {
+    let has_room = manager.stores.iter().map(|store| store.bytes).sum::<u64>() <= manager.budget_bytes();
+    let store = &mut manager.stores[index];
+    let is_bound = |resource: &BoundResource| matches!(resource, BoundResource::Managed { id, .. } if *id == store.id);
+    let variables: Vec<&Variable> =
+        dispatch.slots().filter(|(_, resource)| is_bound(resource)).map(|(variable, _)| variable).collect();
+    let refuse = |problem: &str| Err(Error::binding(&variables[0].name, problem));
+    if variables.iter().any(|variable| variable.written) {
+        store.end_loans();
+    }
+    let layout = common_layout(&variables);
+    if layout.is_some_and(|layout| (store.bytes - layout.header_bytes) / layout.stride_bytes > u32::MAX.into()) {
+        return refuse("WGSL indexes at most 2³² − 1 elements; use wider ones");
+    }
+    repage_for(store, layout, has_room)?;
+    let stride_bytes = layout.filter(|layout| store.suits(*layout)).map(|layout| layout.stride_bytes);
+    let geometry = store.body.geometry;
+    if stride_bytes.is_none() && geometry.segments() > 1 {
+        return refuse(
+            "past one binding, a managed buffer must be a runtime-sized storage array, of one type in the whole kernel",
+        );
+    }
+    if geometry.segment_bytes().min(geometry.bytes) > dispatch.gpu().limits().max_storage_buffer_binding_size {
+        return refuse(
+            "it was made through a GPU with larger bindings; set `ManagedOptions::binding_bytes` to this one's limit",
+        );
+    }
+
     let mut uses = Vec::new();
-    for (store, variables) in stores {
-        let refuse = |problem: &str| Err(Error::Binding { name: variables[0].name.clone(), problem: problem.into() });
-        let form = form_of(variables[0]).filter(|form| {
-            form.header_bytes.is_multiple_of(4) && variables.iter().all(|other| form_of(other) == Some(*form))
+    for &section in store.sections() {
+        let id = manager.array_id(index, section)?;
+        let store = &manager.stores[index];
+        let is_header = section == Section::Header;
+        uses.push(ArrayUse {
+            id,
+            geometry: store.array(section).geometry,
+            variables: variables.clone(),
+            stride_bytes: stride_bytes.filter(|_| !is_header),
+            is_plain: is_header || store.header_bytes() == 0,
+            is_eager: is_header || store.options.eager,
         });
-        if form.is_some_and(|form| (store.bytes - form.header_bytes) / form.stride_bytes > u32::MAX.into()) {
-            return refuse("WGSL indexes at most 2³² − 1 elements; use wider ones");
-        }
-        let suits = |manager: &PageManager, form: &ElementLayout| {
-            let page_bytes = manager.arrays[&store.key(false)].geometry.page_bytes;
-            let has_slack =
-                manager.arrays.get(&store.key(true)).is_none_or(|header| header.slack_bytes >= form.stride_bytes);
-            form.header_bytes == store.header_bytes()
-                && has_slack
-                && page_bytes.is_multiple_of(form.stride_bytes)
-                && (page_bytes / form.stride_bytes).is_power_of_two()
-        };
-        // Moving house for each kernel that sees another type would cost more than moving all pages.
-        let body = &manager.arrays[&store.key(false)];
-        let may_stay = has_room
-            && store.header_bytes() == 0
-            && body.geometry.segments() == 1
-            && body.devices.iter().any(|device| device.layout.is_some());
-        match form {
-            Some(form) if !suits(manager, &form) && !may_stay => store.reshape(manager, form)?,
-            None if store.header_bytes() > 0 => {
-                store.reshape(manager, ElementLayout { header_bytes: 0, stride_bytes: 4 })?
-            }
-            _ => {}
-        }
-        let stride_bytes = form.filter(|form| suits(manager, form)).map(|form| form.stride_bytes);
-        for is_header in [false, true].into_iter().take(1 + usize::from(store.header_bytes() > 0)) {
-            let (key, is_plain) = (store.key(is_header), is_header || store.header_bytes() == 0);
-            let array = manager.array(key);
-            let (gpu, geometry, stride_bytes) =
-                (array.number_of(launch.gpu())?, array.geometry, stride_bytes.filter(|_| !is_header));
-            if stride_bytes.is_none() && geometry.segments() > 1 {
-                return refuse(
-                    "past one binding, a managed buffer must be a runtime-sized storage array, of one type in the whole kernel",
-                );
-            }
-            if geometry.bytes_of(0..geometry.segment_pages).end > launch.gpu().limits().max_storage_buffer_binding_size
-            {
-                return refuse(
-                    "it was made through a GPU with larger bindings; set `ManagedOptions::binding_bytes` to this one's limit",
-                );
-            }
-            uses.push(ArrayUse {
-                key,
-                gpu,
-                geometry,
-                variables: variables.clone(),
-                stride_bytes,
-                is_plain,
-                is_eager: store.options.eager || is_header,
-            });
-        }
     }
     Ok(uses)
-}
-
-/// Range analysis of one launch. It is only set up if it is asked for.
-pub(super) struct LaunchAnalysis<'a> {
-    pub(super) launch: &'a Launch<'a>,
-    pub(super) entry: &'a Entry,
-    pub(super) groups: [u32; 3],
-    pub(super) uses: &'a [ArrayUse<'a>],
-    pub(super) facts: OnceCell<Facts<'a>>,
 }
 
 /// The pages that some workgroups may touch, and whether they will touch most of them.
@@ -139,112 +114,125 @@ pub(super) struct Footprint {
     is_dense: bool,
 }
 
+pub(super) struct LaunchAnalysis<'a> {
+    pub(super) dispatch: &'a Dispatch,
+    pub(super) groups: [u32; 3],
+    pub(super) running: Range<u64>,
+    pub(super) uses: Vec<ArrayUse<'a>>,
+    /// For range analysis, which is only set up if its answer could change something.
+    facts: OnceCell<Facts<'a>>,
+    of_whole_grid: OnceCell<Vec<Footprint>>,
+    /// Of the first, the middle and the last workgroup.
+    of_samples: OnceCell<[Vec<Footprint>; 3]>,
+}
+
 impl<'a> LaunchAnalysis<'a> {
-    /// Reads back small uniforms, unless that has been done.
-    fn gather_facts(&self) -> Result<()> {
-        if self.facts.get().is_none() {
-            let mut facts = Facts { groups: self.groups, ..Facts::default() };
-            for (variable, supplied) in self
-                .entry
-                .variables
-                .iter()
-                .filter_map(|variable| Some((variable, self.launch.supplied(variable).ok()?)))
-            {
-                let (name, form) = (variable.name.as_str(), form_of(variable));
-                facts.lens.extend(
-                    form.map(|form| (name, (supplied.resource.bytes() - form.header_bytes) / form.stride_bytes)),
-                );
-                let contents = match &supplied.resource {
-                    BoundResource::Value(bytes) => Some(bytes.clone()),
-                    BoundResource::Region(region)
-                        if !variable.written && form.is_none() && region.bytes <= LARGEST_READ_BYTES =>
-                    {
-                        Some(self.launch.gpu().unrecorded(|| Slice::<u8>::new(region.clone()).to_vec())?)
-                    }
-                    _ => None,
-                };
-                facts.contents.extend(contents.map(|contents| (name, contents)));
-            }
-            self.facts.get_or_init(|| facts);
+    /// Cuts each buffer so that its pages hold whole elements, where that is needed.
+    pub(super) fn new(
+        manager: &mut PageManager,
+        dispatch: &'a Dispatch,
+        groups: [u32; 3],
+        running: Range<u64>,
+    ) -> Result<Self> {
+        let mut uses = Vec::new();
+        for index in 0..manager.stores.len() {
+            uses.extend(uses_of(manager, index, dispatch)?);
         }
-        Ok(())
+        Ok(Self {
+            dispatch,
+            groups,
+            running,
+            uses,
+            facts: OnceCell::new(),
+            of_whole_grid: OnceCell::new(),
+            of_samples: OnceCell::new(),
+        })
     }
 
     /// For each use.
-    pub(super) fn footprints(&self, groups: Range<u64>) -> Vec<Footprint> {
-        let (mut first, mut last) = (position(groups.start, self.groups), position(groups.end - 1, self.groups));
-        for axis in (0..2).rev() {
-            if first[axis + 1..] != last[axis + 1..] {
-                (first[axis], last[axis]) = (0, self.groups[axis] - 1);
-            }
-        }
-        let found = self.facts.get().and_then(|facts| access_ranges(self.entry, facts, first, last));
+    pub(super) fn footprints(&self, workgroups: &Range<u64>) -> Vec<Footprint> {
+        let ranges = self.facts.get().and_then(|facts| self.dispatch.access_ranges(facts, workgroups));
         let footprint = |used: &ArrayUse<'_>| {
-            let Some((found, stride_bytes)) = found.as_ref().zip(used.stride_bytes) else {
+            let Some((ranges, stride_bytes)) = ranges.as_ref().zip(used.stride_bytes) else {
                 return Footprint { pages: 0..used.geometry.pages(), is_dense: used.stride_bytes.is_none() };
             };
-            let mut reaches = used.variables.iter().filter_map(|variable| found.get(variable.name.as_str()));
-            let mut all = reaches.next().cloned().unwrap_or(AccessRange { elements: 0..0, count: Some(0) });
-            reaches.for_each(|other| all.join(other));
-            let pages = used.geometry.pages_of(all.elements.start * stride_bytes..all.elements.end * stride_bytes);
-            let is_dense = pages.len() <= 1
-                || all
-                    .count
-                    .is_some_and(|count| count.saturating_mul(SPARSEST) >= all.elements.end - all.elements.start);
-            Footprint { pages, is_dense }
+            let mut of_variables = used.variables.iter().filter_map(|variable| ranges.get(variable.name.as_str()));
+            let mut all = of_variables.next().cloned().unwrap_or(AccessRange { elements: 0..0, count: Some(0) });
+            of_variables.for_each(|other| all.join(other));
+            let AccessRange { elements, count } = all;
+            let pages = used.geometry.pages_of(elements.start * stride_bytes..elements.end * stride_bytes);
+            let covers_enough =
+                count.is_some_and(|count| count.saturating_mul(SPARSEST) >= elements.end - elements.start);
+            Footprint { is_dense: pages.len() <= 1 || covers_enough, pages }
         };
         self.uses.iter().map(footprint).collect()
     }
 
-    /// For each use. With `may_slice`, arrays that workgroups march through are found.
-    pub(super) fn needs(&self, manager: &mut PageManager, groups: Range<u64>, may_slice: bool) -> Result<Vec<Need>> {
-        let (gpu, whole, samples) = (self.launch.gpu(), OnceCell::new(), OnceCell::new());
-        let all_fit = self.uses.iter().map(|used| used.geometry.bytes).sum::<u64>() <= gpu.managed_budget_bytes();
-        let need = |(index, used): (usize, &ArrayUse<'_>)| {
-            let (array, geometry) = (&manager.arrays[&used.key], used.geometry);
-            let (all, is_one_slab) =
-                (0..geometry.pages(), geometry.segments() == 1 && array.slab_pages(used.gpu) == geometry.segment_pages);
+    fn whole_footprint(&self, index: usize) -> Result<Footprint> {
+        if self.facts.get().is_none() {
+            let facts = self.dispatch.facts(self.groups)?;
+            self.facts.get_or_init(|| facts);
+        }
+        Ok(self.of_whole_grid.get_or_init(|| self.footprints(&self.running))[index].clone())
+    }
+
+    /// The most pages of a use that one workgroup touches, by a sample.
+    fn group_pages(&self, index: usize) -> Option<usize> {
+        let Range { start, end } = self.running;
+        let sample = || [start, start.midpoint(end), end - 1].map(|group| self.footprints(&(group..group + 1)));
+        self.of_samples.get_or_init(sample).iter().map(|footprints| footprints[index].pages.len()).max()
+    }
+
+    /// For each use. With `may_stream`, arrays that workgroups march through are found.
+    pub(super) fn needs(&self, manager: &PageManager, may_stream: bool) -> Result<Vec<Need>> {
+        let all_fit = self.uses.iter().map(|used| used.geometry.bytes).sum::<u64>() <= manager.budget_bytes();
+        let mut pinnable_bytes = pinnable_bytes();
+        let mut needs = Vec::new();
+        for (index, used) in self.uses.iter().enumerate() {
+            let array = manager.array(used.id);
+            let geometry = used.geometry;
+            let gpu = used.id.gpu;
+            let is_one_slab = all_fit && geometry.segments() == 1 && array.slab_pages(gpu) == geometry.segment_pages;
             let is_settled = || {
-                array.absent(used.gpu, all.clone()).next().is_none()
-                    && (!used.is_written() || array.table.pages.iter().all(|page| page.dirty_on.is_some()))
+                let is_all_there = array.absent(gpu, 0..geometry.pages()).next().is_none();
+                is_all_there && (!used.is_written() || array.table.pages.iter().all(|page| page.dirty_on.is_some()))
             };
-            // Where the answer could change nothing, the analysis is spared.
-            let Footprint { pages, is_dense } = match used.is_eager || (all_fit && is_one_slab && is_settled()) {
-                true => Footprint { pages: all.clone(), is_dense: true },
-                false => self
-                    .gather_facts()
-                    .map(|()| whole.get_or_init(|| self.footprints(groups.clone()))[index].clone())?,
+            let Footprint { pages, is_dense } = match used.is_eager || (is_one_slab && is_settled()) {
+                true => Footprint { pages: 0..geometry.pages(), is_dense: true },
+                false => self.whole_footprint(index)?,
             };
-            let is_aligned = geometry.segments() == 1
-                || (geometry.page_bytes * geometry.segment_pages as u64).is_multiple_of(IMPORT_ALIGNMENT as u64);
-            let has_atomics = used.variables.iter().any(|variable| variable.atomic);
-            let reaches_home =
-                gpu.imports_host_memory() && is_aligned && !used.is_eager && (!has_atomics || host_atomics_work(gpu)?);
-            let mut absent = array.absent(used.gpu, pages.clone()).map(|page| array.table.pages[page]);
+            let reaches_home = geometry.bytes <= pinnable_bytes && self.can_use_home(used)?;
+            if reaches_home {
+                pinnable_bytes -= geometry.bytes;
+            }
             // Pages that were never written cost nothing to move, but only a table tells which of them become dirty.
-            let moves_ahead = !reaches_home
-                || absent
-                    .all(|page| !page.stays_home(used.gpu) && (is_dense || !(page.is_populated || used.is_written())));
-            let is_cut = !(all_fit && is_one_slab);
-            let group_pages = (may_slice && is_cut && is_dense && !used.is_eager).then(|| {
-                let picks = [groups.start, groups.start.midpoint(groups.end), groups.end - 1];
-                samples
-                    .get_or_init(|| picks.map(|group| self.footprints(group..group + 1)))
-                    .iter()
-                    .map(|sample| sample[index].pages.len())
-                    .max()
-            });
-            let layout = array.devices[used.gpu].layout;
-            Ok(Need {
+            let is_worth_moving = |page: usize| {
+                let page = array.table.pages[page];
+                !page.stays_home(gpu) && (is_dense || !(page.is_populated || used.is_written()))
+            };
+            let marches = may_stream && is_dense && !is_one_slab && !used.is_eager;
+            needs.push(Need {
                 geometry,
-                layout,
+                layout: array.devices[gpu].layout,
+                moves_ahead: !reaches_home || array.absent(gpu, pages.clone()).all(is_worth_moving),
                 pages,
-                moves_ahead,
-                group_pages: group_pages.flatten(),
+                group_pages: if marches { self.group_pages(index) } else { None },
                 reaches_home,
                 is_pageable: used.stride_bytes.is_some(),
-            })
-        };
-        self.uses.iter().enumerate().map(need).collect()
+            });
+        }
+        Ok(needs)
+    }
+
+    /// Whether the kernel can use an array's pages in host memory, if they are pinned.
+    fn can_use_home(&self, used: &ArrayUse<'_>) -> Result<bool> {
+        let gpu = self.dispatch.gpu();
+        let geometry = used.geometry;
+        let is_aligned = geometry.segments() == 1 || geometry.segment_bytes().is_multiple_of(IMPORT_ALIGNMENT as u64);
+        if used.is_eager || !is_aligned || !gpu.imports_host_memory() {
+            return Ok(false);
+        }
+        let has_atomics = used.variables.iter().any(|variable| variable.atomic);
+        Ok(!has_atomics || gpu.has_host_atomics()?)
     }
 }

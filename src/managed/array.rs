@@ -1,63 +1,24 @@
 //! One paged array: its home, its slabs on each GPU, and the copies between them.
 
 use std::ops::Range;
-use std::sync::Arc;
 
-use super::Migrations;
+use super::geometry::{FrameLayout, Geometry};
 use super::pages::{Frames, PageTable, Preference};
-use crate::gpu::host::Pages;
-use crate::gpu::{ActivityKind, Error, Gpu, Result};
+use super::statistics::Migrations;
+use crate::gpu::host::{IMPORT_ALIGNMENT, Pages};
+use crate::gpu::{ActivityKind, BudgetCharge, Error, Gpu, Result};
 use crate::memory::{HostMemory, Memory, Region, Slice, SliceMut, copy};
 
-/// The most GPUs that one buffer can serve.
-const MAX_GPUS: usize = 32;
+/// The most GPUs that one buffer can serve: one for each bit of [`Page::accessed_by`](super::pages::Page).
+const MAX_GPUS: usize = u32::BITS as usize;
 
-/// How an array is cut. A page is a power-of-two count of elements, and a segment of pages.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Geometry {
-    /// In whole words.
-    pub(super) bytes: u64,
-    pub(super) page_bytes: u64,
-    /// What one binding holds.
-    pub(super) segment_pages: usize,
-}
-
-impl Geometry {
-    pub(super) fn pages(self) -> usize {
-        self.bytes.div_ceil(self.page_bytes) as usize
-    }
-
-    pub(super) fn segments(self) -> usize {
-        self.pages().div_ceil(self.segment_pages)
-    }
-
-    pub(super) fn pages_of(self, bytes: Range<u64>) -> Range<usize> {
-        if bytes.is_empty() {
-            0..0
-        } else {
-            (bytes.start / self.page_bytes) as usize..bytes.end.div_ceil(self.page_bytes) as usize
-        }
-    }
-
-    pub(super) fn bytes_of(self, pages: Range<usize>) -> Range<u64> {
-        let at = |page: usize| (page as u64 * self.page_bytes).min(self.bytes);
-        at(pages.start)..at(pages.end)
-    }
-}
-
-/// How a GPU's frames are laid out in slabs, each a buffer of its own.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum FrameLayout {
-    /// Page n lies in frame n, so that a kernel needs no table. Slabs come and go whole.
-    InOrder { slab_pages: usize },
-    /// Any page lies in any frame. A slab is as large as a segment.
-    Pool { frames: usize },
-}
-
+/// One device buffer, which holds some of an array's frames.
 pub(super) struct Slab {
     pub(super) region: Region,
+    /// `None` for a header, which is too small to count.
+    pub(super) charge: Option<BudgetCharge>,
     /// It may hold old data where pages are absent.
-    pub(super) is_used: bool,
+    pub(super) is_reused: bool,
     /// When a slice of a launch, or a prefetch, last needed it.
     pub(super) tick: u64,
 }
@@ -71,6 +32,7 @@ pub(super) struct DeviceCopy {
 
 pub(super) struct PagedArray {
     pub(super) geometry: Geometry,
+    /// One for each segment.
     pub(super) home: Vec<Region>,
     /// Bytes that each slab has beyond its pages. A header's binding must have room for one element.
     pub(super) slack_bytes: u64,
@@ -82,26 +44,39 @@ pub(super) struct PagedArray {
     pub(super) launches: u64,
 }
 
-fn part(region: &Region, offset_bytes: u64, bytes: u64) -> Region {
-    Region { memory: region.memory.clone(), offset_bytes: region.offset_bytes + offset_bytes, bytes }
+/// A page, and the frame that holds it or is to.
+#[derive(Clone, Copy)]
+struct Mapping {
+    page: usize,
+    frame: usize,
+}
+
+/// The same bytes at home and on a GPU.
+struct BothEnds {
+    home: Region,
+    device: Region,
 }
 
 impl PagedArray {
-    /// An array whose home starts at `start_bytes` of `pages`. An import begins `lead_bytes` before that.
-    pub(super) fn new(gpu: &Gpu, pages: &Pages, start_bytes: u64, lead_bytes: u64, geometry: Geometry) -> Self {
+    /// An array whose home starts at `start_bytes` of `pages`.
+    pub(super) fn new(gpu: &Gpu, pages: &Pages, start_bytes: u64, geometry: Geometry) -> Self {
+        // An import must start on a boundary.
+        let lead_bytes = start_bytes % IMPORT_ALIGNMENT as u64;
         let segment = |index: usize| {
-            let bytes = geometry.bytes_of(index * geometry.segment_pages..(index + 1) * geometry.segment_pages);
-            let (whole_bytes, start_bytes) =
-                (lead_bytes + bytes.end - bytes.start, start_bytes - lead_bytes + bytes.start);
-            let memory = Memory::Host(HostMemory::managed(gpu, pages.part(start_bytes, whole_bytes), whole_bytes));
-            Region { memory, offset_bytes: lead_bytes, bytes: bytes.end - bytes.start }
+            let within = geometry.bytes_of(index * geometry.segment_pages..(index + 1) * geometry.segment_pages);
+            let bytes = within.end - within.start;
+            let pages = pages.part(start_bytes - lead_bytes + within.start, lead_bytes + bytes);
+            Region {
+                memory: Memory::Host(HostMemory::managed(gpu, pages, lead_bytes + bytes)),
+                offset_bytes: lead_bytes,
+                bytes,
+            }
         };
-        let (home, table) = ((0..geometry.segments()).map(segment).collect(), PageTable::new(geometry.pages()));
         Self {
             geometry,
-            home,
+            home: (0..geometry.segments()).map(segment).collect(),
             slack_bytes: 0,
-            table,
+            table: PageTable::new(geometry.pages()),
             devices: Vec::new(),
             migrations: Migrations::default(),
             launches: 1,
@@ -134,33 +109,34 @@ impl PagedArray {
     }
 
     pub(super) fn slab_bytes(&self, gpu: usize, slab: usize) -> u64 {
-        let bytes = match self.devices[gpu].layout {
+        let all_frames = match self.devices[gpu].layout {
             Some(FrameLayout::Pool { frames }) => {
                 Geometry { bytes: frames as u64 * self.geometry.page_bytes, ..self.geometry }
             }
             _ => self.geometry,
-        }
-        .bytes_of(self.slab_frames(gpu, slab));
+        };
+        let bytes = all_frames.bytes_of(self.slab_frames(gpu, slab));
         bytes.end - bytes.start + self.slack_bytes
     }
 
     /// Whether advice asks for a slab to stay.
     pub(super) fn prefers(&self, gpu: usize, slab: usize) -> bool {
-        self.table.frames[gpu]
-            .pages_in(self.slab_frames(gpu, slab))
-            .iter()
-            .any(|page| self.table.pages[*page].preferred == Preference::Gpu(gpu))
+        let pages = self.table.frames[gpu].pages_in(self.slab_frames(gpu, slab));
+        pages.iter().any(|page| self.table.pages[*page].preferred == Preference::Gpu(gpu))
     }
 
     /// Changing the layout sends all pages home first.
     pub(super) fn lay_out(&mut self, gpu: usize, layout: FrameLayout) -> Result<()> {
-        if self.devices[gpu].layout != Some(layout) {
-            (0..self.devices[gpu].slabs.len()).try_for_each(|slab| self.evict(gpu, slab).map(drop))?;
-            let frames = if let FrameLayout::Pool { frames } = layout { frames } else { self.geometry.pages() };
-            (self.devices[gpu].layout, self.table.frames[gpu]) =
-                (Some(layout), Frames::new(self.geometry.pages(), frames));
-            self.devices[gpu].slabs = (0..frames.div_ceil(self.slab_pages(gpu))).map(|_| None).collect();
+        if self.devices[gpu].layout == Some(layout) {
+            return Ok(());
         }
+        for slab in 0..self.devices[gpu].slabs.len() {
+            self.evict(gpu, slab)?;
+        }
+        let frames = if let FrameLayout::Pool { frames } = layout { frames } else { self.geometry.pages() };
+        self.devices[gpu].layout = Some(layout);
+        self.table.frames[gpu] = Frames::new(self.geometry.pages(), frames);
+        self.devices[gpu].slabs = (0..frames.div_ceil(self.slab_pages(gpu))).map(|_| None).collect();
         Ok(())
     }
 
@@ -170,47 +146,72 @@ impl PagedArray {
         Ok(self.devices[gpu].slabs[slab].take().map(|slab| slab.region))
     }
 
-    pub(super) fn evict_pages(&mut self, gpu: usize, pages: &[usize]) -> Result<()> {
+    fn evict_pages(&mut self, gpu: usize, pages: &[usize]) -> Result<()> {
         self.write_back(pages.iter().copied(), "managed eviction")?;
-        self.migrations.evictions += pages.iter().filter(|page| self.table.frames[gpu].remove(**page)).count() as u64;
+        for page in pages {
+            self.migrations.evictions += u64::from(self.table.frames[gpu].remove(*page));
+        }
         Ok(())
     }
 
-    /// A run of pages and frames, as the same bytes at home and on `gpu`.
-    fn ends(&self, gpu: usize, run: &[(usize, usize)]) -> (Region, Region) {
-        let ((page, frame), Geometry { page_bytes, segment_pages, .. }, slab_pages) =
-            (run[0], self.geometry, self.slab_pages(gpu));
-        let bytes = self.geometry.bytes_of(page..page + run.len());
-        let slab = self.devices[gpu].slabs[frame / slab_pages].as_ref().expect("a frame in use has its slab");
-        let at = |region, index: usize| part(region, index as u64 * page_bytes, bytes.end - bytes.start);
-        (at(&self.home[page / segment_pages], page % segment_pages), at(&slab.region, frame % slab_pages))
+    /// A faulty launch spoils whole slabs. Frames that no longer hold a page must not pass that on to the next launch.
+    pub(super) fn clear_faults_of_free_frames(&self, gpu: usize, slab: usize) {
+        let Some(Slab { region, .. }) = &self.devices[gpu].slabs[slab] else { return };
+        let tracker = region.memory.tracker();
+        if !tracker.has_faults() {
+            return;
+        }
+        let page_bytes = self.geometry.page_bytes;
+        for (index, frame) in (0..).zip(self.slab_frames(gpu, slab)) {
+            if self.table.frames[gpu].is_free(frame) {
+                tracker.clear_faults(&(index * page_bytes..(index + 1) * page_bytes + self.slack_bytes));
+            }
+        }
     }
 
-    /// Whether one copy can move both of two pages and frames.
-    fn adjoin(&self, gpu: usize, a: (usize, usize), b: (usize, usize)) -> bool {
-        let is_alike = self.table.pages[a.0].is_populated == self.table.pages[b.0].is_populated;
-        b == (a.0 + 1, a.1 + 1)
-            && !b.0.is_multiple_of(self.geometry.segment_pages)
-            && !b.1.is_multiple_of(self.slab_pages(gpu))
-            && is_alike
+    fn ends(&self, gpu: usize, run: &[Mapping]) -> BothEnds {
+        let Mapping { page, frame } = run[0];
+        let Geometry { page_bytes, segment_pages, .. } = self.geometry;
+        let slab_pages = self.slab_pages(gpu);
+        let slab = self.devices[gpu].slabs[frame / slab_pages].as_ref().expect("a frame in use has its slab");
+        let within = self.geometry.bytes_of(page..page + run.len());
+        let bytes = within.end - within.start;
+        BothEnds {
+            home: self.home[page / segment_pages].part((page % segment_pages) as u64 * page_bytes, bytes),
+            device: slab.region.part((frame % slab_pages) as u64 * page_bytes, bytes),
+        }
+    }
+
+    /// Whether one copy can move both.
+    fn adjoin(&self, gpu: usize, first: Mapping, second: Mapping) -> bool {
+        let follows_at_home = second.page == first.page + 1 && !second.page.is_multiple_of(self.geometry.segment_pages);
+        let follows_on_gpu = second.frame == first.frame + 1 && !second.frame.is_multiple_of(self.slab_pages(gpu));
+        let is_alike = self.table.pages[first.page].is_populated == self.table.pages[second.page].is_populated;
+        follows_at_home && follows_on_gpu && is_alike
+    }
+
+    fn migrate(&self, gpu: usize, kind: ActivityKind, cause: &str, from: Region, to: Region) -> Result<()> {
+        let bytes = from.bytes;
+        self.devices[gpu].gpu.span(kind, cause, bytes, || copy(Slice::<u8>::new(from), SliceMut::new(to)).map(drop))
     }
 
     /// Queues the copies that bring the home of `pages` up to date, and returns how many pages that takes.
     pub(super) fn write_back(&mut self, pages: impl Iterator<Item = usize>, cause: &str) -> Result<u64> {
-        let held = |page: usize| {
+        let dirty_copy = |page: usize| {
             let gpu = usize::from(self.table.pages[page].dirty_on?);
-            Some((gpu, (page, self.table.frames[gpu].frame_of(page)?)))
+            Some((gpu, Mapping { page, frame: self.table.frames[gpu].frame_of(page)? }))
         };
-        let dirty: Vec<(usize, (usize, usize))> = pages.filter_map(held).collect();
-        let runs: Vec<_> = dirty.chunk_by(|a, b| a.0 == b.0 && self.adjoin(a.0, a.1, b.1)).collect();
+        let dirty: Vec<(usize, Mapping)> = pages.filter_map(dirty_copy).collect();
+        let runs: Vec<_> = dirty.chunk_by(|(gpu, a), (other, b)| gpu == other && self.adjoin(*gpu, *a, *b)).collect();
         for run in runs {
-            let (gpu, run) = (run[0].0, Vec::from_iter(run.iter().map(|(_, place)| *place)));
-            let (home, device) = self.ends(gpu, &run);
+            let (gpu, _) = run[0];
+            let run: Vec<Mapping> = run.iter().map(|(_, mapping)| *mapping).collect();
+            let BothEnds { home, device } = self.ends(gpu, &run);
             let bytes = home.bytes;
-            self.devices[gpu].gpu.span(ActivityKind::DeviceToHost, cause, bytes, || {
-                copy(Slice::<u8>::new(device), SliceMut::new(home))
-            })?;
-            run.iter().for_each(|(page, _)| self.table.pages[*page].dirty_on = None);
+            self.migrate(gpu, ActivityKind::DeviceToHost, cause, device, home)?;
+            for mapping in run {
+                self.table.pages[mapping.page].dirty_on = None;
+            }
             self.migrations.bytes_to_host += bytes;
             self.migrations.migrations_to_host += 1;
         }
@@ -219,22 +220,21 @@ impl PagedArray {
 
     /// Queues the copies of absent pages into free frames of `gpu`, whose slabs must be there.
     /// Only a page that is read mostly stays on other GPUs too.
-    pub(super) fn bring(&mut self, gpu: usize, places: &[(usize, usize)], cause: &str) -> Result<()> {
-        self.write_back(places.iter().map(|(page, _)| *page), cause)?;
-        let runs: Vec<_> = places.chunk_by(|a, b| self.adjoin(gpu, *a, *b)).collect();
+    fn bring(&mut self, gpu: usize, mappings: &[Mapping], cause: &str) -> Result<()> {
+        self.write_back(mappings.iter().map(|mapping| mapping.page), cause)?;
+        let runs: Vec<_> = mappings.chunk_by(|a, b| self.adjoin(gpu, *a, *b)).collect();
         for run in runs {
-            let (home, device) = self.ends(gpu, run);
-            let (bytes, slab) = (home.bytes, run[0].1 / self.slab_pages(gpu));
-            if self.table.pages[run[0].0].is_populated {
-                self.devices[gpu].gpu.span(ActivityKind::HostToDevice, cause, bytes, || {
-                    copy(Slice::<u8>::new(home), SliceMut::new(device))
-                })?;
+            let BothEnds { home, device } = self.ends(gpu, run);
+            let slab = self.devices[gpu].slabs[run[0].frame / self.slab_pages(gpu)].as_ref();
+            if self.table.pages[run[0].page].is_populated {
+                let bytes = home.bytes;
+                self.migrate(gpu, ActivityKind::HostToDevice, cause, home, device)?;
                 self.migrations.bytes_to_device += bytes;
                 self.migrations.migrations_to_device += 1;
-            } else if self.devices[gpu].slabs[slab].as_ref().is_some_and(|slab| slab.is_used) {
+            } else if slab.is_some_and(|slab| slab.is_reused) {
                 SliceMut::<u8>::new(device).fill(0)?;
             }
-            for &(page, frame) in run {
+            for &Mapping { page, frame } in run {
                 if !self.table.pages[page].read_mostly {
                     self.table.drop_copies(page, None);
                 }
@@ -245,6 +245,12 @@ impl PagedArray {
         Ok(())
     }
 
+    /// Brings `pages`, which are absent, each to the frame of its own number.
+    pub(super) fn bring_in_order(&mut self, gpu: usize, pages: &[usize], cause: &str) -> Result<()> {
+        let mappings: Vec<Mapping> = pages.iter().map(|&page| Mapping { page, frame: page }).collect();
+        self.bring(gpu, &mappings, cause)
+    }
+
     /// Brings as many of `pages`, which are absent, as a pool has free or cold frames for.
     pub(super) fn bring_to_pool(&mut self, gpu: usize, pages: &[usize], launch: u64, cause: &str) -> Result<()> {
         let PageTable { frames, pages: states } = &mut self.table;
@@ -253,19 +259,22 @@ impl PagedArray {
             claimed.iter().flat_map(|frame| frames[gpu].pages_in(*frame..frame + 1)).collect();
         victims.sort_unstable();
         self.evict_pages(gpu, &victims)?;
-        self.bring(gpu, &Vec::from_iter(pages.iter().copied().zip(claimed)), cause)
+        let mappings: Vec<Mapping> = pages.iter().zip(claimed).map(|(&page, frame)| Mapping { page, frame }).collect();
+        self.bring(gpu, &mappings, cause)
     }
 
     pub(super) fn absent(&self, gpu: usize, pages: Range<usize>) -> impl Iterator<Item = usize> {
         pages.filter(move |page| self.table.frames[gpu].frame_of(*page).is_none())
     }
 
-    /// The parts of the home that hold `pages`.
-    pub(super) fn segments_of(&self, pages: Range<usize>) -> impl Iterator<Item = Arc<HostMemory>> {
-        let segments =
-            &self.home[pages.start / self.geometry.segment_pages..pages.end.div_ceil(self.geometry.segment_pages)];
-        segments
-            .iter()
-            .filter_map(|segment| if let Memory::Host(memory) = &segment.memory { Some(memory.clone()) } else { None })
+    /// The parts of the home that hold `bytes`.
+    pub(super) fn home_parts(&self, bytes: Range<u64>) -> impl Iterator<Item = Region> {
+        let segment_bytes = self.geometry.segment_bytes();
+        (0..).zip(&self.home).filter_map(move |(index, segment): (u64, &Region)| {
+            let segment_start = index * segment_bytes;
+            let start = bytes.start.max(segment_start);
+            let end = bytes.end.min(segment_start + segment.bytes);
+            (start < end).then(|| segment.part(start - segment_start, end - start))
+        })
     }
 }

@@ -1,55 +1,68 @@
-//! All managed arrays, and the budget of device memory that they share on each GPU.
+//! The page manager: the arrays of one launch or prefetch, and room for them within a GPU's budget.
 
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
 use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering};
 
-use parking_lot::Mutex;
+use super::array::{PagedArray, Slab};
+use super::geometry::FrameLayout;
+use super::plan;
+use super::registry::{self, BudgetTurn, Checkout};
+use super::store::{Section, Store};
+use crate::dispatch::ManagedId;
+use crate::gpu::{Error, Gpu, Result};
+use crate::hardware::Bytes;
+use crate::memory::{MemoryKind, Region};
 
-use super::array::{FrameLayout, PagedArray, Slab};
-use crate::gpu::{Error, Gpu, Result, host};
-use crate::hardware::{Bytes, GIB};
-use crate::memory::Region;
+pub(super) const PREFETCH: &str = "managed prefetch";
 
-/// An array: its buffer's id, and whether it is the members before a runtime-sized array.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// Orders all slices and prefetches.
+static TICKS: AtomicU64 = AtomicU64::new(1);
+
+/// One array of a [`PageManager`].
+#[derive(Clone, Copy)]
 pub(super) struct ArrayId {
-    pub(super) buffer: u64,
-    pub(super) is_header: bool,
+    /// Its store's place in the manager.
+    pub(super) store: usize,
+    pub(super) section: Section,
+    /// The number by which its table knows the manager's GPU.
+    pub(super) gpu: usize,
 }
-
-/// One lock for all, since making room for one array evicts another's pages, and an array may be on several GPUs.
-pub(super) static MANAGER: Mutex<PageManager> =
-    Mutex::new(PageManager { arrays: BTreeMap::new(), tick: 0, launch_tick: 0, in_launch: Vec::new() });
 
 pub(super) struct PageManager {
-    pub(super) arrays: BTreeMap<ArrayId, PagedArray>,
+    pub(super) gpu: Gpu,
+    pub(super) stores: Vec<Checkout>,
+    turn: BudgetTurn,
     /// Slabs with this tick are needed now, and are never evicted.
     tick: u64,
-    launch_tick: u64,
-    in_launch: Vec<ArrayId>,
+    first_tick: u64,
+    /// The launch keeps coming back to slabs that it has used, where most pass each only once.
+    pub(super) revisits: bool,
 }
 
-/// What is known of a slab that could be evicted.
+/// Which slab is evicted first: the least.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct EvictionRank {
+    is_preferred: bool,
+    usage: SlabUsage,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum SlabUsage {
+    /// Of another buffer, or of a launch that revisits: the one used longest ago goes first.
+    Idle { tick: u64 },
+    /// Passed by this launch. The last goes first, so that a scan keeps the part that its next round starts with.
+    Behind { tick: Reverse<u64> },
+    /// Yet to be reached: the furthest goes first.
+    Ahead { index: Reverse<usize> },
+}
+
+/// A slab that could be evicted.
 #[derive(Clone, Copy)]
 struct Candidate {
-    is_preferred: bool,
-    is_in_launch: bool,
-    /// Whether the launch has already used it.
-    is_behind: bool,
-    tick: u64,
+    rank: EvictionRank,
+    gpu: usize,
     index: usize,
-}
-
-impl Candidate {
-    /// The least is evicted first. Within a launch that is what was used last, and not first, so that a scan
-    /// keeps the part that its next round starts with.
-    fn rank(self) -> (bool, u8, u64) {
-        match (self.is_in_launch, self.is_behind) {
-            (false, _) => (self.is_preferred, 0, self.tick),
-            (true, true) => (self.is_preferred, 1, u64::MAX - self.tick),
-            (true, false) => (self.is_preferred, 2, u64::MAX - self.index as u64),
-        }
-    }
 }
 
 impl Gpu {
@@ -57,155 +70,180 @@ impl Gpu {
     /// what the driver says is free, or else of the device's heap; where neither is known, 2 GiB on a card.
     /// Where the GPU's memory is the host's, it is at most half of what the system has free.
     pub fn managed_budget_bytes(&self) -> u64 {
-        *self.managed_budget_cell().lock().get_or_insert_with(|| {
-            let told = self.free_memory_bytes().or_else(|| self.memory_bytes()).map(|bytes| bytes / 5 * 4);
-            match self.tuning().has_bus() {
-                true => told.unwrap_or(2 * GIB),
-                false => told.unwrap_or(u64::MAX).min(host::system_memory().available_bytes / 2),
-            }
-        })
+        self.managed_budget().limit_bytes(self)
     }
 
     /// Changes the budget, and evicts pages until it holds.
     pub fn set_managed_budget(&self, bytes: u64) -> Result<()> {
-        let mut manager = MANAGER.lock();
-        *self.managed_budget_cell().lock() = Some(bytes);
-        manager.begin(Vec::new());
-        manager.make_room(self, 0).map(drop)
+        let mut manager = PageManager::new(self, &[])?;
+        self.managed_budget().set_limit(bytes);
+        manager.make_room(0).map(drop)
     }
 
     /// The device memory that managed buffers hold on this GPU now.
     pub fn managed_bytes(&self) -> u64 {
-        MANAGER.lock().held_bytes(self)
+        self.managed_budget().used_bytes()
     }
 }
 
 impl PageManager {
-    pub(super) fn array(&mut self, key: ArrayId) -> &mut PagedArray {
-        self.arrays.get_mut(&key).expect("an array lives as long as its buffer")
+    /// Waits for the turn on `gpu`'s budget, and for the buffers `ids`.
+    pub(super) fn new(gpu: &Gpu, ids: &[ManagedId]) -> Result<Self> {
+        let (turn, stores) = registry::check_out_with_budget(gpu, ids)?;
+        let tick = TICKS.fetch_add(1, Ordering::Relaxed);
+        Ok(Self { gpu: gpu.clone(), stores, turn, tick, first_tick: tick, revisits: false })
     }
 
-    /// Starts a launch or a prefetch on `arrays`.
-    pub(super) fn begin(&mut self, arrays: Vec<ArrayId>) {
-        self.next_slice();
-        (self.launch_tick, self.in_launch) = (self.tick, arrays);
+    pub(super) fn budget_bytes(&self) -> u64 {
+        self.turn.0.limit_bytes(&self.gpu)
+    }
+
+    pub(super) fn array_id(&mut self, store: usize, section: Section) -> Result<ArrayId> {
+        Ok(ArrayId { store, section, gpu: self.stores[store].array_mut(section).number_of(&self.gpu)? })
+    }
+
+    pub(super) fn array(&self, id: ArrayId) -> &PagedArray {
+        self.stores[id.store].array(id.section)
+    }
+
+    pub(super) fn array_mut(&mut self, id: ArrayId) -> &mut PagedArray {
+        self.stores[id.store].array_mut(id.section)
     }
 
     pub(super) fn next_slice(&mut self) {
-        self.tick += 1;
+        self.tick = TICKS.fetch_add(1, Ordering::Relaxed);
     }
 
-    /// Headers are too small to count.
-    fn slabs<'a>(&'a self, gpu: &'a Gpu) -> impl Iterator<Item = (ArrayId, usize, usize, &'a Slab)> {
-        let holders = self
-            .arrays
-            .iter()
-            .filter(|(key, _)| !key.is_header)
-            .filter_map(|(key, array)| Some((*key, array, array.known_gpu(gpu)?)));
-        holders.flat_map(|(key, array, number)| {
-            array.devices[number]
-                .slabs
-                .iter()
-                .enumerate()
-                .filter_map(move |(index, slab)| Some((key, number, index, slab.as_ref()?)))
-        })
+    /// The slabs of `store` that count against the budget, with the GPU's number and their own.
+    fn charged_slabs<'a>(&self, store: &'a Store) -> impl Iterator<Item = (usize, usize, &'a Slab)> {
+        let on_gpu = store.body.known_gpu(&self.gpu).map(|gpu| (gpu, &store.body.devices[gpu].slabs));
+        let slabs = on_gpu.into_iter().flat_map(|(gpu, slabs)| {
+            slabs.iter().enumerate().filter_map(move |(index, slab)| Some((gpu, index, slab.as_ref()?)))
+        });
+        slabs.filter(|(.., slab)| slab.charge.as_ref().is_some_and(|charge| charge.is_against(&self.turn.0)))
     }
 
-    fn held_bytes(&self, gpu: &Gpu) -> u64 {
-        self.slabs(gpu).map(|(.., slab)| slab.region.bytes).sum()
-    }
-
-    /// Evicts until `bytes` more fit. Returns whether they do, and an evicted slab of just that size.
-    fn make_room(&mut self, gpu: &Gpu, bytes: u64) -> Result<(bool, Option<Region>)> {
-        let mut spare = None;
-        while self.held_bytes(gpu) + bytes > gpu.managed_budget_bytes() {
-            let rank = |&(key, number, index, slab): &(ArrayId, usize, usize, &Slab)| {
-                let (is_preferred, is_in_launch) =
-                    (self.arrays[&key].prefers(number, index), self.in_launch.contains(&key));
-                Candidate {
-                    is_preferred,
-                    is_in_launch,
-                    is_behind: slab.tick >= self.launch_tick,
-                    tick: slab.tick,
-                    index,
-                }
-                .rank()
+    fn first_to_evict(&self, store: &Store, is_own: bool) -> Option<Candidate> {
+        let candidate = |(gpu, index, slab): (usize, usize, &Slab)| {
+            let usage = if !is_own || self.revisits {
+                SlabUsage::Idle { tick: slab.tick }
+            } else if slab.tick >= self.first_tick {
+                SlabUsage::Behind { tick: Reverse(slab.tick) }
+            } else {
+                SlabUsage::Ahead { index: Reverse(index) }
             };
-            let victim = self.slabs(gpu).filter(|(.., slab)| slab.tick < self.tick).min_by_key(rank);
-            let Some((key, number, index, _)) = victim else { return Ok((false, None)) };
-            spare = self.array(key).evict(number, index)?.filter(|region| region.bytes == bytes).or(spare);
+            Candidate { rank: EvictionRank { is_preferred: store.body.prefers(gpu, index), usage }, gpu, index }
+        };
+        let unpinned = self.charged_slabs(store).filter(|(.., slab)| slab.tick != self.tick);
+        unpinned.map(candidate).min_by_key(|candidate| candidate.rank)
+    }
+
+    /// Evicts one slab, and gives its memory. `None` if none can be.
+    fn evict_one(&mut self) -> Result<Option<Region>> {
+        let of_each =
+            self.stores.iter().enumerate().filter_map(|(at, store)| Some((at, self.first_to_evict(store, true)?)));
+        let own = of_each.min_by_key(|(_, candidate)| candidate.rank);
+        let rank = |store: &Store| self.first_to_evict(store, false).map(|candidate| candidate.rank);
+        if let Some(mut victim) = registry::check_out_victim(&self.gpu, own.map(|(_, own)| own.rank), rank)?
+            && let Some(Candidate { gpu, index, .. }) = self.first_to_evict(&victim, false)
+        {
+            return victim.body.evict(gpu, index);
         }
-        Ok((true, spare))
+        match own {
+            Some((at, Candidate { gpu, index, .. })) => self.stores[at].body.evict(gpu, index),
+            None => Ok(None),
+        }
+    }
+
+    /// Evicts until `bytes` more fit, or nothing more can go. It gives any evicted memory of just that size.
+    fn make_room(&mut self, bytes: u64) -> Result<Option<Region>> {
+        let mut spare = None;
+        while self.turn.0.used_bytes() + bytes > self.budget_bytes()
+            && let Some(evicted) = self.evict_one()?
+        {
+            spare = if evicted.bytes == bytes { Some(evicted) } else { spare };
+        }
+        Ok(spare)
     }
 
     /// Keeps those of `slabs` that are there from being evicted for this slice.
-    pub(super) fn pin(&mut self, key: ArrayId, number: usize, slabs: Range<usize>) {
+    pub(super) fn pin(&mut self, id: ArrayId, slabs: Range<usize>) {
         let tick = self.tick;
-        self.array(key).devices[number].slabs[slabs].iter_mut().flatten().for_each(|slab| slab.tick = tick);
-    }
-
-    /// Makes sure that a slab is there. `false` if the budget has no room for it.
-    pub(super) fn try_slab(&mut self, key: ArrayId, number: usize, index: usize) -> Result<bool> {
-        let array = self.array(key);
-        if array.devices[number].slabs[index].is_none() {
-            let (gpu, bytes) = (array.devices[number].gpu.clone(), array.slab_bytes(number, index));
-            let is_pool = matches!(array.devices[number].layout, Some(FrameLayout::Pool { .. }));
-            let (true, spare) = (if key.is_header { (true, None) } else { self.make_room(&gpu, bytes)? }) else {
-                return Ok(false);
-            };
-            let is_used = is_pool || spare.is_some();
-            let region = spare.map_or_else(|| gpu.alloc::<u8>(bytes as usize).map(|buffer| buffer.region), Ok)?;
-            self.array(key).devices[number].slabs[index] = Some(Slab { region, is_used, tick: 0 });
+        for slab in self.array_mut(id).devices[id.gpu].slabs[slabs].iter_mut().flatten() {
+            slab.tick = tick;
         }
-        self.pin(key, number, index..index + 1);
-        Ok(true)
     }
 
-    pub(super) fn slab(&mut self, key: ArrayId, number: usize, index: usize) -> Result<Region> {
-        self.try_slab(key, number, index)?;
-        let device = &self.array(key).devices[number];
-        let no_room = || Error::OutOfMemory {
-            what: format!("managed pages within the budget of {}", Bytes(device.gpu.managed_budget_bytes())),
-        };
-        device.slabs[index].as_ref().map(|slab| slab.region.clone()).ok_or_else(no_room)
+    /// Makes sure that a slab is there, and pins it. `None` if the budget has no room for it.
+    fn try_slab(&mut self, id: ArrayId, index: usize) -> Result<Option<Region>> {
+        if self.array(id).devices[id.gpu].slabs[index].is_none() {
+            let slab = self.new_slab(id, self.array(id).slab_bytes(id.gpu, index))?;
+            self.array_mut(id).devices[id.gpu].slabs[index] = slab;
+        }
+        self.pin(id, index..index + 1);
+        self.array(id).clear_faults_of_free_frames(id.gpu, index);
+        Ok(self.array(id).devices[id.gpu].slabs[index].as_ref().map(|slab| slab.region.clone()))
     }
 
-    /// Queues as many of `pages` to `gpu` as the budget has room for, whatever advice says.
-    pub(super) fn prefetch(&mut self, key: ArrayId, gpu: &Gpu, pages: Range<usize>) -> Result<()> {
-        const CAUSE: &str = "managed prefetch";
-        let (array, budget_bytes) = (self.array(key), gpu.managed_budget_bytes());
-        let (number, geometry) = (array.number_of(gpu)?, array.geometry);
-        let slab_pages = if geometry.bytes <= budget_bytes {
-            geometry.segment_pages
-        } else {
-            super::plan::streaming_slab_pages(geometry, budget_bytes, 4).unwrap_or(1)
+    fn new_slab(&mut self, id: ArrayId, bytes: u64) -> Result<Option<Slab>> {
+        let is_charged = id.section == Section::Body;
+        let spare = if is_charged { self.make_room(bytes)? } else { None };
+        // Anything else that could not go is in a launch on another GPU, which this one must not wait for.
+        let own_bytes: u64 =
+            self.stores.iter().flat_map(|store| self.charged_slabs(store)).map(|(.., slab)| slab.region.bytes).sum();
+        if is_charged && own_bytes + bytes > self.budget_bytes() {
+            return Ok(None);
+        }
+        let is_pool = matches!(self.array(id).devices[id.gpu].layout, Some(FrameLayout::Pool { .. }));
+        let is_reused = is_pool || spare.is_some();
+        let region = spare.map_or_else(|| Region::allocate(&self.gpu, bytes, MemoryKind::Device), Ok)?;
+        region.memory.tracker().clear_faults(&region.byte_range());
+        Ok(Some(Slab { region, charge: is_charged.then(|| self.turn.0.charge(bytes)), is_reused, tick: self.tick }))
+    }
+
+    pub(super) fn slab(&mut self, id: ArrayId, index: usize) -> Result<Region> {
+        self.try_slab(id, index)?.ok_or_else(|| Error::OutOfMemory {
+            what: format!("managed pages within the budget of {}", Bytes(self.budget_bytes())),
+        })
+    }
+
+    /// Queues as many of `pages` to the GPU as the budget has room for, whatever advice says.
+    pub(super) fn prefetch(&mut self, id: ArrayId, pages: Range<usize>) -> Result<()> {
+        let layout = self.array(id).devices[id.gpu].layout.unwrap_or_else(|| self.layout_for_prefetch(id));
+        self.array_mut(id).lay_out(id.gpu, layout)?;
+        let slabs = match layout {
+            FrameLayout::Pool { .. } => 0..self.array(id).devices[id.gpu].slabs.len(),
+            FrameLayout::InOrder { slab_pages } => plan::slabs_of(&pages, slab_pages),
         };
-        let layout = array.devices[number].layout.unwrap_or(FrameLayout::InOrder { slab_pages });
-        array.lay_out(number, layout)?;
-        let (slab_pages, all) = (array.slab_pages(number), 0..array.devices[number].slabs.len());
-        let slabs = if let FrameLayout::Pool { .. } = layout {
-            all
-        } else {
-            pages.start / slab_pages..pages.end.div_ceil(slab_pages)
-        };
-        self.pin(key, number, slabs.clone());
+        self.pin(id, slabs.clone());
         for index in slabs {
-            if !self.try_slab(key, number, index)? {
+            if self.try_slab(id, index)?.is_none() {
                 return Ok(());
             }
-            if let (FrameLayout::InOrder { .. }, array) = (layout, self.array(key)) {
-                let frames = array.slab_frames(number, index);
-                let places = Vec::from_iter(
-                    array
-                        .absent(number, frames.start.max(pages.start)..frames.end.min(pages.end))
-                        .map(|page| (page, page)),
-                );
-                array.bring(number, &places, CAUSE)?;
+            if let FrameLayout::InOrder { .. } = layout {
+                let array = self.array_mut(id);
+                let frames = array.slab_frames(id.gpu, index);
+                let absent: Vec<usize> =
+                    array.absent(id.gpu, frames.start.max(pages.start)..frames.end.min(pages.end)).collect();
+                array.bring_in_order(id.gpu, &absent, PREFETCH)?;
             }
         }
-        let array = self.array(key);
-        let absent = Vec::from_iter(array.absent(number, pages));
-        if absent.is_empty() { Ok(()) } else { array.bring_to_pool(number, &absent, u64::MAX, CAUSE) }
+        let array = self.array_mut(id);
+        let absent: Vec<usize> = array.absent(id.gpu, pages).collect();
+        // As if for a launch far in the future, to which every frame is cold.
+        if absent.is_empty() { Ok(()) } else { array.bring_to_pool(id.gpu, &absent, u64::MAX, PREFETCH) }
+    }
+
+    /// The layout that the launch after a prefetch is likely to want.
+    fn layout_for_prefetch(&self, id: ArrayId) -> FrameLayout {
+        /// So that up to this many streamed arrays can keep it.
+        const LIKELY_SHARES: usize = 4;
+        let geometry = self.array(id).geometry;
+        let slab_pages = match geometry.bytes <= self.budget_bytes() {
+            true => geometry.segment_pages,
+            false => plan::streaming_slab_pages(geometry, self.budget_bytes(), LIKELY_SHARES).unwrap_or(1),
+        };
+        FrameLayout::InOrder { slab_pages }
     }
 }
 
@@ -215,23 +253,15 @@ mod tests {
 
     #[test]
     fn idle_arrays_go_first_then_what_a_scan_has_just_passed() {
-        let slab = |is_in_launch, is_behind, tick, index| Candidate {
-            is_preferred: false,
-            is_in_launch,
-            is_behind,
-            tick,
-            index,
-        };
-        let preferred = Candidate { is_preferred: true, ..slab(false, false, 0, 0) };
-        let order = [
-            slab(false, false, 1, 0),
-            slab(false, false, 2, 0),
-            slab(true, true, 9, 1),
-            slab(true, true, 8, 0),
-            slab(true, false, 3, 7),
-            slab(true, false, 3, 3),
-            preferred,
+        let usages = [
+            SlabUsage::Idle { tick: 1 },
+            SlabUsage::Idle { tick: 2 },
+            SlabUsage::Behind { tick: Reverse(9) },
+            SlabUsage::Behind { tick: Reverse(8) },
+            SlabUsage::Ahead { index: Reverse(7) },
+            SlabUsage::Ahead { index: Reverse(3) },
         ];
-        assert!(order.map(Candidate::rank).is_sorted());
+        let ranks = [false, true].map(|is_preferred| usages.map(|usage| EvictionRank { is_preferred, usage }));
+        assert!(ranks.as_flattened().is_sorted());
     }
 }

@@ -8,6 +8,7 @@ use std::ops::Range;
 const NONE: u32 = u32::MAX;
 /// After the host has taken a page back this often in a row, faults leave it at home for a while.
 const BOUNCES: u8 = 3;
+/// How many faults that while lasts.
 const PINNED_FAULTS: u8 = 8;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -68,15 +69,22 @@ impl Frames {
         pages
     }
 
+    pub(super) fn is_free(&self, frame: usize) -> bool {
+        self.page_in.get(frame) == Some(&NONE)
+    }
+
     pub(super) fn enter(&mut self, page: usize, frame: usize) {
-        (self.frame_of[page], self.page_in[frame]) = (frame as u32, page as u32);
+        self.frame_of[page] = frame as u32;
+        self.page_in[frame] = page as u32;
     }
 
     /// Whether there was a copy.
     pub(super) fn remove(&mut self, page: usize) -> bool {
         let frame = self.frame_of(page);
         if let Some(frame) = frame {
-            (self.frame_of[page], self.page_in[frame], self.used_in[frame]) = (NONE, NONE, 0);
+            self.frame_of[page] = NONE;
+            self.page_in[frame] = NONE;
+            self.used_in[frame] = 0;
         }
         frame.is_some()
     }
@@ -115,8 +123,11 @@ impl PageTable {
 
     /// Drops all copies of a page, whose home must be up to date, except the one on `kept`.
     pub(super) fn drop_copies(&mut self, page: usize, kept: Option<usize>) -> bool {
-        let others = self.frames.iter_mut().enumerate().filter(|(gpu, _)| Some(*gpu) != kept);
-        others.fold(false, |dropped, (_, frames)| frames.remove(page) | dropped)
+        let mut has_dropped = false;
+        for (_, frames) in self.frames.iter_mut().enumerate().filter(|(gpu, _)| Some(*gpu) != kept) {
+            has_dropped |= frames.remove(page);
+        }
+        has_dropped
     }
 
     /// `gpu` writes a page: its copy if it has one, and otherwise its home.
@@ -130,7 +141,8 @@ impl PageTable {
     pub(super) fn note_host_write(&mut self, page: usize) {
         let bounced = self.drop_copies(page, None);
         let page = &mut self.pages[page];
-        (page.is_populated, page.bounces) = (true, page.bounces.saturating_add(bounced.into()));
+        page.is_populated = true;
+        page.bounces = page.bounces.saturating_add(bounced.into());
     }
 
     pub(super) fn note_hit(&mut self, page: usize, gpu: usize, launch: u64) {
@@ -148,21 +160,24 @@ impl PageTable {
             .copied()
             .filter(|page| !self.pages[*page].stays_home(gpu) && !self.is_pinned(*page))
             .collect();
-        let is_missing = |page: &usize| self.frames[gpu].frame_of(*page).is_none();
         for size in (1..=block_pages.ilog2()).map(|bits| 1 << bits) {
-            let grow = |pages: &[usize]| {
-                let block = pages[0] / size * size..(pages[0] / size * size + size).min(self.pages.len());
-                let present = block.len() - block.clone().filter(is_missing).count() + pages.len();
-                let may_follow = |page: &usize| {
-                    is_missing(page)
-                        && !self.pages[*page].stays_home(gpu)
-                        && (pages.contains(page) || self.pages[*page].bounces < BOUNCES)
-                };
-                if 2 * present > size { block.filter(may_follow).collect() } else { pages.to_vec() }
-            };
-            wanted = wanted.chunk_by(|a, b| a / size == b / size).flat_map(grow).collect();
+            let blocks = wanted.chunk_by(|a, b| a / size == b / size);
+            wanted = blocks.flat_map(|of_block| self.with_neighbours(gpu, of_block, size)).collect();
         }
         wanted
+    }
+
+    /// `wanted`, which lie in one aligned block of `size`, and the rest of it if they make it over half present.
+    fn with_neighbours(&self, gpu: usize, wanted: &[usize], size: usize) -> Vec<usize> {
+        let start = wanted[0] / size * size;
+        let block = start..(start + size).min(self.pages.len());
+        let missing: Vec<usize> = block.clone().filter(|page| self.frames[gpu].frame_of(*page).is_none()).collect();
+        let present = block.len() - missing.len() + wanted.len();
+        if 2 * present <= size {
+            return wanted.to_vec();
+        }
+        let may_follow = |page: &usize| !self.pages[*page].stays_home(gpu) && self.pages[*page].bounces < BOUNCES;
+        missing.into_iter().filter(|page| wanted.contains(page) || may_follow(page)).collect()
     }
 
     /// Counts a fault against a page that keeps bouncing.

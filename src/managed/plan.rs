@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::array::{FrameLayout, Geometry};
+use super::geometry::{FrameLayout, Geometry};
 
 /// A streamed array may need two slabs at once, within one of `shares` of the budget.
 pub(super) fn streaming_slab_pages(geometry: Geometry, budget_bytes: u64, shares: usize) -> Option<usize> {
@@ -49,17 +49,59 @@ pub(super) enum Shortage {
 
 impl Need {
     fn segments(&self) -> usize {
-        (self.pages.end.div_ceil(self.geometry.segment_pages) - self.pages.start / self.geometry.segment_pages).max(1)
+        slabs_of(&self.pages, self.geometry.segment_pages).len()
     }
 
+    fn can_stream(&self) -> bool {
+        self.moves_ahead && self.group_pages.is_some()
+    }
+
+    /// A stream in slabs of up to `most_pages`, if that serves.
     fn stream(&self, most_pages: usize) -> Option<Mode> {
         let group_pages = self.group_pages.filter(|_| self.moves_ahead && self.is_pageable)?;
-        // Smaller slabs that are already there save sending everything home.
-        let present = if let Some(FrameLayout::InOrder { slab_pages }) = self.layout { Some(slab_pages) } else { None };
-        let slab_pages =
-            present.into_iter().chain([most_pages]).find(|pages| (group_pages..=most_pages).contains(pages))?;
-        (slab_pages < self.geometry.pages()).then_some(Mode::Stream { slab_pages })
+        let serves = |slab_pages: usize| (group_pages..=most_pages).contains(&slab_pages);
+        let slab_pages = match self.layout {
+            // Smaller slabs that are already there save sending everything home.
+            Some(FrameLayout::InOrder { slab_pages }) if serves(slab_pages) => slab_pages,
+            _ => most_pages,
+        };
+        (serves(slab_pages) && slab_pages < self.geometry.pages()).then_some(Mode::Stream { slab_pages })
     }
+
+    /// The largest pool within `bytes`, and within `bindings` beside those of the home and the table.
+    fn pool(&self, bytes: u64, bindings: usize) -> FrameLayout {
+        let geometry = self.geometry;
+        let bindable_frames = bindings.saturating_sub(geometry.segments() + 1) * geometry.segment_pages;
+        let most_frames = ((bytes / geometry.page_bytes) as usize).min(geometry.pages()).min(bindable_frames);
+        match self.layout {
+            // A pool that is there stays, unless it could be twice as large.
+            Some(FrameLayout::Pool { frames }) if (most_frames / 2..=most_frames).contains(&frames) => {
+                FrameLayout::Pool { frames }
+            }
+            _ => FrameLayout::Pool { frames: most_frames },
+        }
+    }
+
+    /// The modes that would work, fastest first.
+    fn choices(&self, stream: Option<Mode>, pool: FrameLayout) -> Vec<Mode> {
+        let mut choices = Vec::from_iter(stream);
+        if self.moves_ahead {
+            choices.push(Mode::Whole);
+        }
+        if self.reaches_home && self.is_pageable {
+            choices.extend([Mode::Table(Mode::Whole.layout(self.geometry)), Mode::Table(pool)]);
+        } else if self.reaches_home {
+            choices.push(Mode::Home);
+        }
+        choices.push(Mode::Whole);
+        choices
+    }
+}
+
+/// The slabs of `slab_pages` that hold `pages`. A kernel binds one even if it touches none.
+pub(super) fn slabs_of(pages: &Range<usize>, slab_pages: usize) -> Range<usize> {
+    let first = pages.start / slab_pages;
+    first..pages.end.div_ceil(slab_pages).max(first + 1)
 }
 
 impl Mode {
@@ -94,87 +136,91 @@ impl Mode {
     }
 }
 
-/// A mode for each array, within the budget and the free bindings. Streams come first, and then the smallest.
-pub(super) fn modes(needs: &[Need], budget_bytes: u64, bindings: usize) -> Result<Vec<Mode>, Shortage> {
+/// For each array, its stream if it can have one.
+fn streams(needs: &[Need], budget_bytes: u64) -> Vec<Option<Mode>> {
     let all_fit = needs.iter().map(|need| need.geometry.bytes).sum::<u64>() <= budget_bytes;
     // Half of the budget is kept for arrays that cannot be streamed, if there are any.
-    let shares =
-        needs.len() * if needs.iter().all(|need| need.moves_ahead && need.group_pages.is_some()) { 1 } else { 2 };
-    let stream = |need: &Need| {
-        need.stream(if all_fit {
-            need.geometry.segment_pages
-        } else {
-            streaming_slab_pages(need.geometry, budget_bytes, shares)?
-        })
+    let shares = if needs.iter().all(Need::can_stream) { needs.len() } else { 2 * needs.len() };
+    let stream = |need: &Need| match all_fit {
+        true => need.stream(need.geometry.segment_pages),
+        false => need.stream(streaming_slab_pages(need.geometry, budget_bytes, shares)?),
     };
-    let mut order: Vec<(usize, Option<Mode>)> = needs.iter().map(stream).enumerate().collect();
-    order.sort_by_key(|(index, stream)| (stream.is_none(), needs[*index].geometry.bytes));
-    let (mut modes, mut bytes_left, mut bindings_left) = (vec![Mode::Whole; needs.len()], budget_bytes, bindings);
-    for (done, &(index, stream)) in order.iter().enumerate() {
-        let (need, geometry) = (&needs[index], needs[index].geometry);
-        let later =
-            order[done + 1..].iter().map(|(index, stream)| stream.unwrap_or(Mode::Whole).bindings(&needs[*index]));
-        let free = bindings_left.saturating_sub(later.sum());
-        let share_pages = (bytes_left / (order.len() - done) as u64 / geometry.page_bytes) as usize;
-        let most_frames = share_pages
-            .min(geometry.pages())
-            .min(free.saturating_sub(geometry.segments() + 1) * geometry.segment_pages);
-        // A pool that is there stays, unless it could be twice as large.
-        let frames = match need.layout {
-            Some(FrameLayout::Pool { frames }) if (most_frames / 2..=most_frames).contains(&frames) => frames,
-            _ => most_frames,
-        };
-        let remote = need.reaches_home.then(|| match need.is_pageable {
-            true => vec![Mode::Table(Mode::Whole.layout(geometry)), Mode::Table(FrameLayout::Pool { frames })],
-            false => vec![Mode::Home],
-        });
-        let choices = Vec::from_iter(
-            stream
-                .into_iter()
-                .chain(need.moves_ahead.then_some(Mode::Whole))
-                .chain(remote.into_iter().flatten())
-                .chain([Mode::Whole]),
-        );
-        let affordable = || choices.iter().filter(|mode| mode.device_bytes(geometry) <= bytes_left);
-        let shortage = if affordable().next().is_some() { Shortage::Bindings } else { Shortage::Budget };
-        modes[index] = *affordable().find(|mode| mode.bindings(need) <= free).ok_or(shortage)?;
-        bytes_left -= modes[index].device_bytes(geometry);
-        bindings_left -= modes[index].bindings(need);
+    needs.iter().map(stream).collect()
+}
+
+/// A mode for each array, within the budget and the free bindings. Streams come first, and then the smallest.
+pub(super) fn modes(needs: &[Need], budget_bytes: u64, bindings: usize) -> Result<Vec<Mode>, Shortage> {
+    let streams = streams(needs, budget_bytes);
+    let mut order: Vec<usize> = (0..needs.len()).collect();
+    order.sort_by_key(|index| (streams[*index].is_none(), needs[*index].geometry.bytes));
+    let least_bindings = |index: &usize| streams[*index].unwrap_or(Mode::Whole).bindings(&needs[*index]);
+
+    let mut modes = vec![Mode::Whole; needs.len()];
+    let mut bytes_left = budget_bytes;
+    let mut bindings_left = bindings;
+    for (done, &index) in order.iter().enumerate() {
+        let need = &needs[index];
+        let free_bindings = bindings_left.saturating_sub(order[done + 1..].iter().map(least_bindings).sum());
+        let share_bytes = bytes_left / (order.len() - done) as u64;
+        let mut choices = need.choices(streams[index], need.pool(share_bytes, free_bindings));
+        choices.retain(|mode| mode.device_bytes(need.geometry) <= bytes_left);
+        let shortage = if choices.is_empty() { Shortage::Budget } else { Shortage::Bindings };
+        let mode = choices.into_iter().find(|mode| mode.bindings(need) <= free_bindings).ok_or(shortage)?;
+        bytes_left -= mode.device_bytes(need.geometry);
+        bindings_left -= mode.bindings(need);
+        modes[index] = mode;
     }
     Ok(modes)
 }
 
-/// Cuts `groups` so that in each slice every streamed array lies in one slab, or where workgroups straddle
-/// a boundary in two. `slabs` gives the most that any needs for some workgroups. `None` if one needs more.
-pub(super) fn slices(groups: Range<u64>, slabs: impl Fn(Range<u64>) -> usize) -> Option<Vec<Range<u64>>> {
-    let (mut slices, mut start, mut longest): (Vec<Range<u64>>, _, _) = (Vec::new(), groups.start, 1);
-    // The longest slice from `start`, up to `limit`. The last one's length is tried first, as most are alike.
-    let longest_from = |start: u64, limit: u64, guess: u64, most: usize| {
-        let (mut fits, mut fails) = (0, limit + 1);
-        let mut guesses = [guess, guess + 1, 1].into_iter();
-        while fits + 1 < fails {
-            let len = guesses.find(|len| (fits + 1..fails).contains(len)).unwrap_or(fits.midpoint(fails));
-            if slabs(start..start + len) <= most { fits = len } else { fails = len }
-        }
-        fits
-    };
+/// Slices that straddle a boundary are at least this part of the grid, so that there are no more of them.
+pub(super) const MOST_STRADDLING_SLICES: u64 = 256;
+
+/// Cuts `groups` so that in each slice every streamed array lies in one slab, or where workgroups straddle a boundary
+/// in two. `slabs` gives the most that any needs for some workgroups. `None` if one needs more, or past `most_slices`.
+pub(super) fn slices(
+    groups: Range<u64>,
+    most_slices: usize,
+    slabs: impl Fn(Range<u64>) -> usize,
+) -> Option<Vec<Range<u64>>> {
+    /// A straddling slice is this much shorter than the longest, so that the faster kernel soon takes over again.
+    const STRADDLE_RATIO: u64 = 16;
+    let shortest_straddle = ((groups.end - groups.start) / MOST_STRADDLING_SLICES).max(1);
+    let mut slices = Vec::new();
+    let mut start = groups.start;
+    let mut longest = 1;
     while start < groups.end {
         let left = groups.end - start;
-        let len = match longest_from(start, left, longest, 1) {
-            // A few at a time, so that the faster kernel soon takes over again.
-            0 => Some(longest_from(
-                start,
-                left.min((longest / 16).max((groups.end - groups.start) / 256).max(1)),
-                left,
-                2,
-            ))
-            .filter(|len| *len > 0)?,
-            len => len,
-        };
+        // The longest so far is tried first, as most are alike.
+        let mut len = longest_fit(left, longest, |len| slabs(start..start + len) <= 1);
+        if len == 0 {
+            let limit = left.min((longest / STRADDLE_RATIO).max(shortest_straddle));
+            len = longest_fit(limit, limit, |len| slabs(start..start + len) <= 2);
+        }
+        if len == 0 || slices.len() == most_slices {
+            return None;
+        }
         slices.push(start..start + len);
-        (start, longest) = (start + len, longest.max(len));
+        start += len;
+        longest = longest.max(len);
     }
     Some(slices)
+}
+
+/// The greatest length up to `limit` that `fits`, or 0, by bisection after a `guess`.
+fn longest_fit(limit: u64, guess: u64, fits: impl Fn(u64) -> bool) -> u64 {
+    let mut fitting = 0;
+    let mut failing = limit + 1;
+    let mut guesses = [guess, guess + 1, 1].into_iter();
+    while fitting + 1 < failing {
+        let len = guesses.find(|len| (fitting + 1..failing).contains(len)).unwrap_or(fitting.midpoint(failing));
+        if fits(len) {
+            fitting = len;
+        } else {
+            failing = len;
+        }
+    }
+    fitting
 }
 
 /// Cuts a slice where faults are worth serving before the rest runs: after a 64th, a 16th and a quarter of it.
@@ -225,13 +271,14 @@ mod tests {
                 ((groups.end - 1 + halo).min(999) / 250 - groups.start.saturating_sub(halo) / 250) as usize + 1
             }
         };
-        assert_eq!(slices(0..1000, stencil(0)).unwrap(), [0..250, 250..500, 500..750, 750..1000]);
-        let cut = slices(0..1000, stencil(2)).unwrap();
+        assert_eq!(slices(0..1000, 99, stencil(0)).unwrap(), [0..250, 250..500, 500..750, 750..1000]);
+        let cut = slices(0..1000, 99, stencil(2)).unwrap();
         assert!(
             cut.len() == 7 && cut.windows(2).all(|pair| pair[0].end == pair[1].start) && cut[1].end - cut[1].start < 20,
             "{cut:?}"
         );
-        assert_eq!(slices(0..1000, stencil(300)), None);
+        assert_eq!(slices(0..1000, 99, stencil(300)), None);
+        assert_eq!(slices(0..1000, 3, stencil(0)), None);
         assert_eq!((with_pauses(5..4101), with_pauses(0..9).len()), (vec![5..261, 261..1029, 1029..4101], 1));
     }
 }

@@ -1,286 +1,293 @@
-//! A launch on managed memory, as plain launches with migrations between them.
+//! A dispatch on managed memory, as plain dispatches with migrations between them.
 
 use std::ops::Range;
-use std::sync::Arc;
 
-use super::analysis::{self, ArrayUse, LaunchAnalysis};
-use super::array::FrameLayout;
-use super::manager::{MANAGER, PageManager};
-use super::plan::{self, Mode, Need, Shortage};
-use super::store::Store;
-use crate::gpu::{Error, Result};
-use crate::hardware::{Bytes, MIB};
-use crate::launch::{BoundResource, Launch, Pager, volume};
+use super::analysis::{ArrayUse, LaunchAnalysis};
+use super::array::PagedArray;
+use super::geometry::FrameLayout;
+use super::manager::PageManager;
+use super::plan::{Mode, slabs_of};
+use super::schedule::PagingPlan;
+use crate::dispatch::{BoundResource, Dispatch, Grid, ManagedId};
+use crate::gpu::{Result, Submission, Timing};
+use crate::hardware::MIB;
 use crate::memory::{DeviceBuffer, Region};
+use crate::shader::on_deep_stack;
 use crate::shader::rewrite::paging::{Scheme, page};
-use crate::shader::{Resource, Space, Variable, on_deep_stack};
 
 /// The largest block that faults grow into, as in CUDA.
 const PREFETCH_BLOCK_BYTES: u64 = 2 * MIB;
+/// The same in pages, which bounds the work where pages are small.
+const PREFETCH_BLOCK_PAGES: u64 = 32;
 const ON_DEMAND: &str = "managed on demand";
 
-impl Pager for Store {
-    fn bytes(&self) -> u64 {
-        self.bytes
+/// Queues a dispatch, whether or not it binds managed memory.
+pub(crate) fn run(dispatch: &Dispatch) -> Result<Submission> {
+    let ids = managed_ids(dispatch);
+    if ids.is_empty() {
+        return dispatch.run();
     }
-
-    fn duplicate(&self) -> Result<Arc<dyn Pager>> {
-        Ok(Arc::new(self.duplicate()?))
-    }
-
-    fn run_paged(&self, launch: &Launch<'_>, run: &mut dyn FnMut(&Launch<'_>) -> Result<()>) -> Result<()> {
-        let ((launch, groups), entry) = (launch.settled()?, launch.reflect()?);
-        let range = launch.range().unwrap_or(0..volume(groups));
-        if range.is_empty() {
-            return Ok(());
-        }
-        let manager = &mut *MANAGER.lock();
-        let uses = analysis::uses(manager, &launch, &entry)?;
-        let analysis =
-            LaunchAnalysis { launch: &launch, entry: &entry, groups, uses: &uses, facts: Default::default() };
-        // All that can refuse the launch comes before anything runs.
-        let may_slice = !entry.may_spin();
-        let plan = match PagingPlan::new(manager, &analysis, range.clone(), may_slice)? {
-            Some(plan) => plan,
-            None => PagingPlan::new(manager, &analysis, range, false)?.expect("one slice always fits"),
-        };
-        manager.begin(uses.iter().map(|used| used.key).collect());
-        for ((used, mode), need) in uses.iter().zip(&plan.modes).zip(&plan.needs) {
-            let array = manager.array(used.key);
-            array.launches += 1;
-            array.lay_out(used.gpu, mode.layout(need.geometry))?;
-        }
-        plan.slices.iter().try_for_each(|slice| plan.run_slice(manager, &analysis, slice.clone(), run))
-    }
+    let mut last = None;
+    run_paged(dispatch, &ids, &mut |plain| plain.run().map(|submission| last = Some(submission)))?;
+    last.map_or_else(|| dispatch.gpu().mark().map(Submission::at), Ok)
 }
 
-struct PagingPlan {
-    needs: Vec<Need>,
-    modes: Vec<Mode>,
-    slices: Vec<Range<u64>>,
+/// Runs a dispatch `launches` times, and gives the time of its kernels alone.
+pub(crate) fn time(dispatch: &Dispatch, launches: u32) -> Result<Timing> {
+    let ids = managed_ids(dispatch);
+    if ids.is_empty() {
+        return dispatch.time(launches);
+    }
+    let mut times = Vec::new();
+    for _ in 0..launches {
+        run_paged(dispatch, &ids, &mut |plain| plain.time(1).map(|time| times.push(time)))?;
+    }
+    Ok(times.into_iter().sum())
 }
 
-/// The slabs of `slab_pages` that hold `pages`. A kernel binds one even if it touches none.
-fn slabs_of(pages: &Range<usize>, slab_pages: usize) -> Range<usize> {
-    pages.start / slab_pages..pages.end.div_ceil(slab_pages).max(pages.start / slab_pages + 1)
+fn managed_ids(dispatch: &Dispatch) -> Vec<ManagedId> {
+    let mut ids = Vec::new();
+    for resource in &dispatch.bindings {
+        if let BoundResource::Managed { id, .. } = resource
+            && !ids.contains(id)
+        {
+            ids.push(*id);
+        }
+    }
+    ids
+}
+
+/// Has `execute` run plain dispatches that together do the work of `dispatch`, and moves pages between them.
+fn run_paged(dispatch: &Dispatch, ids: &[ManagedId], execute: &mut dyn FnMut(&Dispatch) -> Result<()>) -> Result<()> {
+    let (groups, running) = dispatch.workgroups()?;
+    if running.is_empty() {
+        return Ok(());
+    }
+    let manager = &mut PageManager::new(dispatch.gpu(), ids)?;
+    let analysis = LaunchAnalysis::new(manager, dispatch, groups, running)?;
+    let plan = PagingPlan::new(manager, &analysis)?;
+    manager.revisits = plan.revisits;
+    for (used, mode) in analysis.uses.iter().zip(&plan.modes) {
+        let array = manager.array_mut(used.id);
+        array.launches += 1;
+        array.lay_out(used.id.gpu, mode.layout(used.geometry))?;
+    }
+    for workgroups in &plan.slices {
+        let bound = prepare_slice(manager, &analysis, &plan, workgroups)?;
+        let mut outcome = plain_dispatch(manager, &analysis, &bound, workgroups).and_then(|plain| execute(&plain));
+        for (used, bound) in analysis.uses.iter().zip(&bound) {
+            if let Some(table) = &bound.table {
+                outcome = read_marks(manager, used, table, outcome);
+            }
+        }
+        outcome?;
+    }
+    Ok(())
 }
 
 /// What one slice binds for one array.
-struct Bindings {
+struct BoundPages {
     regions: Vec<Region>,
     /// The first page in them, where there is no table.
     first_page: usize,
     table: Option<DeviceBuffer<u32>>,
 }
 
-impl PagingPlan {
-    /// `None` if some workgroup spreads too widely for a stream.
-    fn new(
-        manager: &mut PageManager,
-        analysis: &LaunchAnalysis<'_>,
-        groups: Range<u64>,
-        may_slice: bool,
-    ) -> Result<Option<Self>> {
-        let (gpu, needs) = (analysis.launch.gpu(), analysis.needs(manager, groups.clone(), may_slice)?);
-        let is_other_storage = |variable: &&Variable| {
-            matches!(variable.resource, Resource::Buffer { space: Space::Storage, .. })
-                && !analysis.uses.iter().any(|used| used.variables[0].name == variable.name)
-        };
-        // One more may watch the loops.
-        let taken =
-            analysis.entry.variables.iter().filter(is_other_storage).count() + usize::from(gpu.quirks().may_cut_loops);
-        let (free, budget_bytes) = (
-            (gpu.limits().max_storage_buffers_per_shader_stage as usize).saturating_sub(taken),
-            gpu.managed_budget_bytes(),
-        );
-        let header_bytes: u64 =
-            analysis.uses.iter().filter(|used| used.key.is_header).map(|used| used.geometry.bytes).sum();
-        let modes = plan::modes(&needs, budget_bytes.saturating_add(header_bytes), free).map_err(|shortage| {
-            let (name, size) = (&analysis.entry.name, Bytes(needs.iter().map(|need| need.geometry.bytes).sum()));
-            Error::Launch(match shortage {
-                Shortage::Budget => format!(
-                    "`{name}` needs {size} of managed memory on the GPU at once, as it is eager or host memory is out of reach, \
-                     but the budget is {}. Raise it, or index the arrays by invocation so that they can be streamed",
-                    Bytes(budget_bytes)
-                ),
-                Shortage::Bindings => format!(
-                    "`{name}` may touch any of {size} of managed memory, which takes more than its {free} free bindings. \
-                     Index the arrays by invocation so that they can be streamed, or use smaller ones"
-                ),
-            })
-        })?;
-        let most_slabs = |groups: Range<u64>| {
-            let streamed = |(footprint, mode): (analysis::Footprint, &Mode)| {
-                if let Mode::Stream { slab_pages } = mode { slabs_of(&footprint.pages, *slab_pages).len() } else { 1 }
-            };
-            analysis.footprints(groups).into_iter().zip(&modes).map(streamed).max().unwrap_or(1)
-        };
-        let slices = match modes.iter().any(|mode| matches!(mode, Mode::Stream { .. })) {
-            true => plan::slices(groups, most_slabs),
-            false if may_slice && modes.iter().any(|mode| matches!(mode, Mode::Table(_))) => {
-                Some(plan::with_pauses(groups))
-            }
-            false => Some(vec![groups]),
-        };
-        Ok(slices.map(|slices| Self { needs, modes, slices }))
+/// Moves the pages that must be there before `workgroups` run.
+fn prepare_slice(
+    manager: &mut PageManager,
+    analysis: &LaunchAnalysis<'_>,
+    plan: &PagingPlan,
+    workgroups: &Range<u64>,
+) -> Result<Vec<BoundPages>> {
+    manager.next_slice();
+    let pages = plan.pages_for(analysis, workgroups);
+    let mut slabs = Vec::new();
+    // All are pinned first, so that room for one array is not taken from the next.
+    for (index, used) in analysis.uses.iter().enumerate() {
+        let array = manager.array(used.id);
+        slabs.push(match plan.modes[index] {
+            Mode::Stream { .. } | Mode::Whole => slabs_of(&pages[index], array.slab_pages(used.id.gpu)),
+            Mode::Table(_) | Mode::Home => 0..array.devices[used.id.gpu].slabs.len(),
+        });
+        manager.pin(used.id, slabs[index].clone());
     }
-
-    fn run_slice(
-        &self,
-        manager: &mut PageManager,
-        analysis: &LaunchAnalysis<'_>,
-        groups: Range<u64>,
-        run: &mut dyn FnMut(&Launch<'_>) -> Result<()>,
-    ) -> Result<()> {
-        let streamed = self
-            .modes
-            .iter()
-            .any(|mode| matches!(mode, Mode::Stream { .. }))
-            .then(|| analysis.footprints(groups.clone()));
-        let pages = |index: usize| match (&streamed, self.modes[index]) {
-            (Some(footprints), Mode::Stream { .. }) => footprints[index].pages.clone(),
-            _ => self.needs[index].pages.clone(),
-        };
-        manager.next_slice();
-        let mut slabs = Vec::new();
-        for (index, used) in analysis.uses.iter().enumerate() {
-            let array = manager.array(used.key);
-            slabs.push(match self.modes[index] {
-                Mode::Stream { .. } | Mode::Whole => slabs_of(&pages(index), array.slab_pages(used.gpu)),
-                Mode::Table(_) | Mode::Home => 0..array.devices[used.gpu].slabs.len(),
-            });
-            manager.pin(used.key, used.gpu, slabs[index].clone());
-        }
-        let bound = analysis
-            .uses
-            .iter()
-            .enumerate()
-            .map(|(index, used)| prepare(manager, used, self.modes[index], pages(index), slabs[index].clone()));
-        let bound = bound.collect::<Result<Vec<_>>>()?;
-        let ran = launch_on(manager, analysis, &bound).and_then(|launch| run(&launch.only(groups)));
-        // Even after a failure, as the kernel may have written.
-        let tables = analysis.uses.iter().zip(&bound).filter_map(|(used, bound)| Some((used, bound.table.as_ref()?)));
-        tables.fold(ran, |so_far, (used, table)| {
-            let marks = so_far
-                .and_then(|()| analysis.launch.gpu().unrecorded(|| table.slice(used.geometry.pages()..)?.to_vec()));
-            marks
-                .inspect_err(|_| note_writes(manager, used, 0..used.geometry.pages()))
-                .and_then(|marks| serve_faults(manager, used, &marks))
-        })
+    let mut bound = Vec::new();
+    for (index, used) in analysis.uses.iter().enumerate() {
+        bound.push(prepare_array(manager, used, plan.modes[index], pages[index].clone(), slabs[index].clone())?);
     }
+    Ok(bound)
 }
 
-fn note_writes(manager: &mut PageManager, used: &ArrayUse<'_>, pages: impl Iterator<Item = usize>) {
-    let table = &mut manager.array(used.key).table;
-    pages.filter(|_| used.is_written()).for_each(|page| table.note_gpu_write(page, used.gpu));
-}
-
-/// Moves the pages that must be there before a slice runs.
-fn prepare(
+fn prepare_array(
     manager: &mut PageManager,
     used: &ArrayUse<'_>,
     mode: Mode,
     pages: Range<usize>,
     slabs: Range<usize>,
-) -> Result<Bindings> {
-    let regions = slabs.clone().map(|index| manager.slab(used.key, used.gpu, index)).collect::<Result<Vec<_>>>()?;
-    let (array, gpu) = (manager.array(used.key), used.gpu);
-    let absent: Vec<usize> = array.absent(gpu, pages.clone()).collect();
-    if let Mode::Stream { .. } | Mode::Whole = mode {
-        array.migrations.faults += absent.len() as u64;
-        array.bring(gpu, &Vec::from_iter(absent.into_iter().map(|page| (page, page))), ON_DEMAND)?;
-        let first_page = slabs.start * array.slab_pages(gpu);
-        note_writes(manager, used, pages);
-        return Ok(Bindings { regions, first_page, table: None });
-    }
-    // The kernel may use any absent page at home.
-    array.write_back(absent.iter().copied(), ON_DEMAND)?;
-    if mode == Mode::Home {
-        let regions = array.home.clone();
-        note_writes(manager, used, pages);
-        return Ok(Bindings { regions, first_page: 0, table: None });
-    }
-    if let Mode::Table(FrameLayout::InOrder { .. }) = mode {
-        let is_free =
-            |page: &usize| !array.table.pages[*page].is_populated && !array.table.pages[*page].stays_home(gpu);
-        array.bring(gpu, &Vec::from_iter(absent.into_iter().filter(is_free).map(|page| (page, page))), ON_DEMAND)?;
-    }
-    let (count, first_frame) = (used.geometry.pages(), array.home.len() * used.geometry.segment_pages);
-    let mut words = vec![0; 3 * count];
-    (0..count).for_each(|page| {
-        words[page] = array.table.frames[gpu].frame_of(page).map_or(page, |frame| first_frame + frame) as u32
-    });
-    let gpu = &array.devices[gpu].gpu;
-    Ok(Bindings {
-        regions: [array.home.clone(), regions].concat(),
-        first_page: 0,
-        table: Some(gpu.unrecorded(|| gpu.upload(&words))?),
-    })
-}
-
-/// The launch on `bound`: of the user's own kernel if each array is in one piece.
-fn launch_on<'a>(manager: &mut PageManager, analysis: &LaunchAnalysis<'a>, bound: &[Bindings]) -> Result<Launch<'a>> {
-    let (mut launch, mut schemes) = (analysis.launch.copied(), Vec::new());
-    for (used, Bindings { regions, first_page, table }) in analysis.uses.iter().zip(bound) {
-        let (geometry, slab_pages) = (used.geometry, manager.array(used.key).slab_pages(used.gpu));
-        let is_whole = used.is_plain && table.is_none() && regions.len() == 1 && regions[0].bytes >= geometry.bytes;
-        for variable in &used.variables {
-            let Some(stride_bytes) = used.stride_bytes.filter(|_| !is_whole) else {
-                launch = launch.with_resource(&variable.name, BoundResource::Region(regions[0].clone()));
-                continue;
-            };
-            let page_bits = (geometry.page_bytes / stride_bytes).ilog2();
-            let binding_bits = if regions.len() == 1 && table.is_none() { 0 } else { page_bits + slab_pages.ilog2() };
-            let scheme = Scheme {
-                variable: variable.name.clone(),
-                bindings: regions.len() as u32,
-                binding_bits,
-                page_bits: table.as_ref().map(|_| page_bits),
-            };
-            let held = if table.is_some() {
-                0..geometry.bytes
-            } else {
-                geometry.bytes_of(*first_page..first_page + regions.len() * slab_pages)
-            };
-            let [first, count, len] =
-                [held.start, held.end - held.start, geometry.bytes].map(|bytes| (bytes / stride_bytes) as u32);
-            launch = launch.value(scheme.window(), [first, count, len, geometry.pages() as u32]);
-            let named = regions.iter().zip(0..).map(|(region, index)| (scheme.binding(index), region));
-            let named = named.chain(table.iter().map(|table| (scheme.table(), &table.region)));
-            launch = named.fold(launch, |launch, (name, region)| {
-                launch.with_resource(&name, BoundResource::Region(region.clone()))
-            });
-            schemes.push(scheme);
+) -> Result<BoundPages> {
+    let regions = slabs.clone().map(|index| manager.slab(used.id, index)).collect::<Result<Vec<_>>>()?;
+    let array = manager.array_mut(used.id);
+    let gpu = used.id.gpu;
+    let mut absent: Vec<usize> = array.absent(gpu, pages.clone()).collect();
+    match mode {
+        Mode::Stream { .. } | Mode::Whole => {
+            array.migrations.faults += absent.len() as u64;
+            array.bring_in_order(gpu, &absent, ON_DEMAND)?;
+            note_writes(array, used, pages);
+            Ok(BoundPages { regions, first_page: slabs.start * array.slab_pages(gpu), table: None })
+        }
+        Mode::Home => {
+            array.write_back(absent.into_iter(), ON_DEMAND)?;
+            note_writes(array, used, pages);
+            Ok(BoundPages { regions: array.home.clone(), first_page: 0, table: None })
+        }
+        Mode::Table(layout) => {
+            // The kernel may use any absent page at home.
+            array.write_back(absent.iter().copied(), ON_DEMAND)?;
+            if let FrameLayout::InOrder { .. } = layout {
+                // These cost nothing to move.
+                absent
+                    .retain(|page| !array.table.pages[*page].is_populated && !array.table.pages[*page].stays_home(gpu));
+                array.bring_in_order(gpu, &absent, ON_DEMAND)?;
+            }
+            let table = Some(upload_table(array, gpu)?);
+            Ok(BoundPages { regions: [array.home.clone(), regions].concat(), first_page: 0, table })
         }
     }
-    if schemes.is_empty() {
-        return Ok(launch);
-    }
-    let most_selected = launch.gpu().tuning().most_selected_bindings();
-    let kernel = launch.cached_kernel_of(format!("{schemes:?}"), |entry| {
-        Ok(on_deep_stack(|| page(entry, &schemes, most_selected))?)
-    })?;
-    Ok(launch.of(&kernel))
 }
 
-/// Reads the marks that a slice left, and moves the pages that it had to use at home.
-fn serve_faults(manager: &mut PageManager, used: &ArrayUse<'_>, marks: &[u32]) -> Result<()> {
-    let ((read, written), array, gpu) = (marks.split_at(used.geometry.pages()), manager.array(used.key), used.gpu);
+fn note_writes(array: &mut PagedArray, used: &ArrayUse<'_>, pages: Range<usize>) {
+    if used.is_written() {
+        pages.for_each(|page| array.table.note_gpu_write(page, used.id.gpu));
+    }
+}
+
+/// The page table as [`Scheme::table`] describes it. The home's pages come first among those of the bindings.
+fn upload_table(array: &PagedArray, gpu: usize) -> Result<DeviceBuffer<u32>> {
+    let count = array.geometry.pages();
+    let first_frame = array.home.len() * array.geometry.segment_pages;
+    let place = |page| array.table.frames[gpu].frame_of(page).map_or(page, |frame| first_frame + frame) as u32;
+    let mut words: Vec<u32> = (0..count).map(place).collect();
+    words.resize(3 * count, 0);
+    let gpu = &array.devices[gpu].gpu;
+    gpu.unrecorded(|| gpu.upload(&words))
+}
+
+/// The dispatch of `workgroups` on `bound`: of the user's own kernel if each array is in one piece.
+fn plain_dispatch(
+    manager: &PageManager,
+    analysis: &LaunchAnalysis<'_>,
+    bound: &[BoundPages],
+    workgroups: &Range<u64>,
+) -> Result<Dispatch> {
+    let mut replacements = Vec::new();
+    let mut schemes = Vec::new();
+    for (used, bound) in analysis.uses.iter().zip(bound) {
+        let is_one_piece =
+            bound.table.is_none() && matches!(&bound.regions[..], [only] if only.bytes >= used.geometry.bytes);
+        let paged_stride_bytes = used.stride_bytes.filter(|_| !(used.is_plain && is_one_piece));
+        let slab_pages = manager.array(used.id).slab_pages(used.id.gpu);
+        for variable in &used.variables {
+            match paged_stride_bytes {
+                Some(stride_bytes) => {
+                    let paged = PagedVariable { used, bound, stride_bytes, slab_pages };
+                    let scheme = paged.scheme(&variable.name);
+                    replacements.extend(paged.resources(&scheme));
+                    schemes.push(scheme);
+                }
+                None => replacements.push((variable.name.clone(), BoundResource::Buffer(bound.regions[0].clone()))),
+            }
+        }
+    }
+    let mut program = analysis.dispatch.program.clone();
+    if !schemes.is_empty() {
+        let most_selected = manager.gpu.tuning().most_selected_bindings();
+        let rewrite = |entry: &_| Ok(on_deep_stack(|| page(entry, &schemes, most_selected))?);
+        program = program.cached_rewriting(format!("{schemes:?}"), rewrite)?;
+    }
+    let grid = Grid::Direct { groups: analysis.groups, running: workgroups.clone() };
+    Ok(Dispatch { grid, ..analysis.dispatch.rebound(program, &replacements)? })
+}
+
+/// An array whose elements a rewritten kernel finds among several bindings.
+struct PagedVariable<'a> {
+    used: &'a ArrayUse<'a>,
+    bound: &'a BoundPages,
+    stride_bytes: u64,
+    slab_pages: usize,
+}
+
+impl PagedVariable<'_> {
+    fn scheme(&self, name: &str) -> Scheme {
+        let BoundPages { regions, table, .. } = self.bound;
+        let page_bits = (self.used.geometry.page_bytes / self.stride_bytes).ilog2();
+        let is_one_binding = regions.len() == 1 && table.is_none();
+        Scheme {
+            variable: name.into(),
+            bindings: regions.len() as u32,
+            binding_bits: if is_one_binding { 0 } else { page_bits + self.slab_pages.ilog2() },
+            page_bits: table.as_ref().map(|_| page_bits),
+        }
+    }
+
+    /// What the variables of `scheme` are bound to.
+    fn resources(&self, scheme: &Scheme) -> Vec<(String, BoundResource)> {
+        let BoundPages { regions, first_page, table } = self.bound;
+        let geometry = self.used.geometry;
+        let held = match table {
+            Some(_) => 0..geometry.bytes,
+            None => geometry.bytes_of(*first_page..first_page + regions.len() * self.slab_pages),
+        };
+        let elements = |bytes: u64| (bytes / self.stride_bytes) as u32;
+        let window =
+            [elements(held.start), elements(held.end - held.start), elements(geometry.bytes), geometry.pages() as u32];
+        let mut resources = vec![(scheme.window(), BoundResource::value(window))];
+        for (index, region) in (0..).zip(regions) {
+            resources.push((scheme.binding(index), BoundResource::Buffer(region.clone())));
+        }
+        resources.extend(table.iter().map(|table| (scheme.table(), BoundResource::Buffer(table.region.clone()))));
+        resources
+    }
+}
+
+/// Serves the faults that a slice has marked in `table`. Where it or that fails, it may have written any page.
+fn read_marks(
+    manager: &mut PageManager,
+    used: &ArrayUse<'_>,
+    table: &DeviceBuffer<u32>,
+    so_far: Result<()>,
+) -> Result<()> {
+    let pages = used.geometry.pages();
+    let marks = so_far.and_then(|()| manager.gpu.unrecorded(|| table.slice(pages..)?.to_vec()));
+    let array = manager.array_mut(used.id);
+    match marks {
+        Ok(marks) => serve_faults(array, used.id.gpu, &marks[..pages], &marks[pages..]),
+        Err(error) => {
+            note_writes(array, used, 0..pages);
+            Err(error)
+        }
+    }
+}
+
+/// Notes which pages a slice has `read` and `written`, and moves those that it had to use at home.
+fn serve_faults(array: &mut PagedArray, gpu: usize, read: &[u32], written: &[u32]) -> Result<()> {
     let mut faults = Vec::new();
-    for page in (0..read.len()).filter(|page| read[*page] | written[*page] != 0) {
-        let is_absent = array.table.frames[gpu].frame_of(page).is_none();
-        // A page that the kernel has only begun is not worth an upload.
-        faults.extend((is_absent && array.table.pages[page].is_populated).then_some(page));
-        array.migrations.faults += u64::from(is_absent && !array.table.pages[page].stays_home(gpu));
+    for page in (0..read.len()).filter(|page| read[*page] != 0 || written[*page] != 0) {
+        if array.table.frames[gpu].frame_of(page).is_none() {
+            array.migrations.faults += u64::from(!array.table.pages[page].stays_home(gpu));
+            // A page that the kernel has only begun is not worth an upload.
+            faults.extend(array.table.pages[page].is_populated.then_some(page));
+        }
         array.table.note_hit(page, gpu, array.launches);
         if written[page] != 0 {
             array.table.note_gpu_write(page, gpu);
         }
     }
-    let pages =
-        array.table.after_faults(gpu, &faults, (PREFETCH_BLOCK_BYTES / used.geometry.page_bytes).clamp(1, 32) as usize);
+    let block_pages = (PREFETCH_BLOCK_BYTES / array.geometry.page_bytes).clamp(1, PREFETCH_BLOCK_PAGES);
+    let pages = array.table.after_faults(gpu, &faults, block_pages as usize);
     match array.devices[gpu].layout {
         Some(FrameLayout::Pool { .. }) => array.bring_to_pool(gpu, &pages, array.launches, ON_DEMAND),
-        _ => array.bring(gpu, &Vec::from_iter(pages.into_iter().map(|page| (page, page))), ON_DEMAND),
+        _ => array.bring_in_order(gpu, &pages, ON_DEMAND),
     }
 }

@@ -2,231 +2,240 @@
 
 use std::ops::Range;
 use std::ptr::NonNull;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::Arc;
 
-use parking_lot::Mutex;
-
-use super::array::{Geometry, PagedArray};
-use super::manager::{ArrayId, MANAGER, PageManager};
+use super::array::PagedArray;
+use super::geometry::{ElementLayout, Geometry};
+use super::options::ManagedOptions;
 use super::pages::Page;
-use super::{ManagedOptions, Migrations};
+use super::statistics::Migrations;
 use crate::gpu::host::{IMPORT_ALIGNMENT, Pages};
-use crate::gpu::{Error, Gpu, Result};
-use crate::memory::Access;
+use crate::gpu::{AccessKind, Gpu, Result};
+use crate::memory::Region;
 
-/// The members before a runtime-sized array, and the stride of its elements.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct ElementLayout {
-    pub(super) header_bytes: u64,
-    pub(super) stride_bytes: u64,
+/// One of a store's arrays.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Section {
+    /// The members before a runtime-sized array, where there are any.
+    Header,
+    Body,
 }
 
+/// Host memory that is placed so that the elements after a header start where an import can.
+#[derive(Clone)]
 struct Home {
-    pages: Pages,
+    pages: Arc<Pages>,
     header_bytes: u64,
-    /// Earlier homes, which slices that the host has borrowed may still point into.
-    retired: Vec<Pages>,
+}
+
+impl Home {
+    fn new(bytes: u64, header_bytes: u64) -> Result<Self> {
+        let pages = Pages::new(Self::start_for(header_bytes) + bytes)?;
+        Ok(Self { pages: Arc::new(pages), header_bytes })
+    }
+
+    fn start_for(header_bytes: u64) -> u64 {
+        header_bytes.next_multiple_of(IMPORT_ALIGNMENT as u64) - header_bytes
+    }
+
+    /// Where the buffer's first byte is in the pages.
+    fn start_bytes(&self) -> u64 {
+        Self::start_for(self.header_bytes)
+    }
+
+    fn range(&self, bytes: &Range<u64>) -> NonNull<[u8]> {
+        self.pages.range(self.start_bytes() + bytes.start, bytes.end - bytes.start)
+    }
+}
+
+/// What slices the host may hold. They last until the buffer is next borrowed to be written.
+enum Loan {
+    None,
+    OfHome,
+    /// Of an earlier home, which is whole and stays right since nothing has been written. The host is given no other.
+    OfEarlierHome(Home),
 }
 
 pub(super) struct Store {
-    pub(super) gpu: Gpu,
-    pub(super) id: u64,
+    gpu: Gpu,
     pub(super) bytes: u64,
     pub(super) options: ManagedOptions,
-    /// Locked after the world.
-    home: Mutex<Home>,
+    home: Home,
+    loan: Loan,
+    header: Option<PagedArray>,
+    pub(super) body: PagedArray,
 }
 
-/// The elements start where an import can.
-fn body_start(header_bytes: u64) -> u64 {
-    header_bytes.next_multiple_of(IMPORT_ALIGNMENT as u64)
+/// A range of a home, and the parts that must be waited for before the host touches it.
+pub(super) struct HostRange {
+    bytes: NonNull<[u8]>,
+    parts: Vec<Region>,
+    kind: AccessKind,
+}
+
+impl HostRange {
+    pub(super) fn wait(self) -> Result<NonNull<[u8]>> {
+        for part in &self.parts {
+            part.for_host(self.kind)?;
+        }
+        Ok(self.bytes)
+    }
 }
 
 impl Store {
-    pub(super) fn new(gpu: &Gpu, bytes: u64, form: ElementLayout, options: ManagedOptions) -> Result<Self> {
-        static NEXT: AtomicU64 = AtomicU64::new(0);
-        let pages = Pages::new(body_start(form.header_bytes) + bytes - form.header_bytes)?;
-        let home = Mutex::new(Home { pages, header_bytes: form.header_bytes, retired: Vec::new() });
-        let store = Self { gpu: gpu.clone(), id: NEXT.fetch_add(1, Ordering::Relaxed), bytes, options, home };
-        let arrays = store.arrays(&store.home.lock().pages, form)?;
-        MANAGER.lock().arrays.extend(arrays);
-        Ok(store)
+    pub(super) fn new(gpu: &Gpu, bytes: u64, layout: ElementLayout, options: ManagedOptions) -> Result<Self> {
+        Self::over(gpu, Home::new(bytes, layout.header_bytes)?, bytes, layout.stride_bytes, options)
     }
 
-    pub(super) fn key(&self, is_header: bool) -> ArrayId {
-        ArrayId { buffer: self.id, is_header }
-    }
-
-    fn arrays(
-        &self,
-        pages: &Pages,
-        ElementLayout { header_bytes, stride_bytes }: ElementLayout,
-    ) -> Result<Vec<(ArrayId, PagedArray)>> {
-        let limits = self.gpu.limits();
-        let limit_bytes =
-            limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(self.options.binding_bytes);
-        // Pages are whole words.
-        let unit_bytes = stride_bytes * (4 >> stride_bytes.trailing_zeros().min(2));
-        let most = |bytes: u64, of_bytes: u64| (bytes / of_bytes).checked_ilog2().map(|bits| 1_u64 << bits);
-        let page_bytes = unit_bytes * most(self.options.page_bytes.min(limit_bytes), unit_bytes).unwrap_or(1);
-        let too_large = || Error::TooLarge {
-            what: "one element".into(),
-            bytes: page_bytes,
-            limit_bytes,
-            remedy: "Use smaller ones",
-        };
-        let bytes = (self.bytes - header_bytes).next_multiple_of(4);
-        // An array that one binding can hold is never cut.
-        let segment_pages = if bytes <= limit_bytes {
-            Some(bytes.div_ceil(page_bytes).next_power_of_two())
-        } else {
-            most(limit_bytes, page_bytes)
-        };
-        let geometry = Geometry { bytes, page_bytes, segment_pages: segment_pages.ok_or_else(too_large)? as usize };
-        let start_bytes = body_start(header_bytes);
-        let mut arrays = vec![(self.key(false), PagedArray::new(&self.gpu, pages, start_bytes, 0, geometry))];
-        if header_bytes > 0 {
-            let (geometry, first) = (
-                Geometry { bytes: header_bytes, page_bytes: header_bytes, segment_pages: 1 },
-                start_bytes - header_bytes,
-            );
-            arrays.push((
-                self.key(true),
-                PagedArray {
-                    slack_bytes: stride_bytes.next_multiple_of(4),
-                    ..PagedArray::new(&self.gpu, pages, first, first, geometry)
-                },
-            ));
-        }
-        Ok(arrays)
+    fn over(gpu: &Gpu, home: Home, bytes: u64, stride_bytes: u64, options: ManagedOptions) -> Result<Self> {
+        let limits = gpu.limits();
+        let binding_bytes =
+            limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(options.binding_bytes);
+        let header_bytes = home.header_bytes;
+        let geometry = Geometry::new(bytes - header_bytes, stride_bytes, options.page_bytes, binding_bytes)?;
+        let body = PagedArray::new(gpu, &home.pages, home.start_bytes() + header_bytes, geometry);
+        let header = (header_bytes > 0).then(|| {
+            let geometry = Geometry { bytes: header_bytes, page_bytes: header_bytes, segment_pages: 1 };
+            let slack_bytes = stride_bytes.next_multiple_of(wgpu::COPY_BUFFER_ALIGNMENT);
+            PagedArray { slack_bytes, ..PagedArray::new(gpu, &home.pages, home.start_bytes(), geometry) }
+        });
+        Ok(Self { gpu: gpu.clone(), bytes, options, home, loan: Loan::None, header, body })
     }
 
     pub(super) fn header_bytes(&self) -> u64 {
-        self.home.lock().header_bytes
+        self.home.header_bytes
     }
 
-    /// The arrays that hold some of `bytes`, each with those pages.
-    pub(super) fn pages_of(&self, manager: &PageManager, bytes: Range<u64>) -> Vec<(ArrayId, Range<usize>)> {
+    pub(super) fn sections(&self) -> &'static [Section] {
+        if self.header.is_some() { &[Section::Body, Section::Header] } else { &[Section::Body] }
+    }
+
+    pub(super) fn array(&self, section: Section) -> &PagedArray {
+        self.header.as_ref().filter(|_| section == Section::Header).unwrap_or(&self.body)
+    }
+
+    pub(super) fn array_mut(&mut self, section: Section) -> &mut PagedArray {
+        self.header.as_mut().filter(|_| section == Section::Header).unwrap_or(&mut self.body)
+    }
+
+    /// Whether its arrays are cut as `layout` needs.
+    pub(super) fn suits(&self, layout: ElementLayout) -> bool {
+        let has_slack = self.header.as_ref().is_none_or(|header| header.slack_bytes >= layout.stride_bytes);
+        layout.header_bytes == self.header_bytes() && has_slack && self.body.geometry.suits(layout.stride_bytes)
+    }
+
+    /// The arrays that hold some of `bytes`, each with its own part of them.
+    fn split(&self, bytes: &Range<u64>) -> Vec<(Section, Range<u64>)> {
         let header_bytes = self.header_bytes();
-        let body = bytes.start.saturating_sub(header_bytes)..bytes.end.saturating_sub(header_bytes);
-        let header = (bytes.start < header_bytes.min(bytes.end)).then(|| (self.key(true), 0..1));
-        header
+        let of_header = bytes.start.min(header_bytes)..bytes.end.min(header_bytes);
+        let of_body = bytes.start.saturating_sub(header_bytes)..bytes.end.saturating_sub(header_bytes);
+        [(Section::Header, of_header), (Section::Body, of_body)]
             .into_iter()
-            .chain([(self.key(false), manager.arrays[&self.key(false)].geometry.pages_of(body))])
+            .filter(|(_, part)| !part.is_empty())
             .collect()
     }
 
-    /// Queues what must come home for the host to use `bytes`, and returns the wait for it.
-    fn recall(
-        &self,
-        manager: &mut PageManager,
-        bytes: Range<u64>,
-        access: Access,
-    ) -> Result<impl FnOnce() -> Result<()> + use<>> {
-        let mut segments = Vec::new();
-        for (key, pages) in self.pages_of(manager, bytes) {
-            let array = manager.array(key);
+    /// The arrays that hold some of `bytes`, each with those pages.
+    pub(super) fn pages_of(&self, bytes: &Range<u64>) -> Vec<(Section, Range<usize>)> {
+        let to_pages = |(section, part)| (section, self.array(section).geometry.pages_of(part));
+        self.split(bytes).into_iter().map(to_pages).collect()
+    }
+
+    /// Notes that the buffer is borrowed to be written, so that the host holds no slices of it.
+    pub(super) fn end_loans(&mut self) {
+        self.loan = Loan::None;
+    }
+
+    /// Queues what must come home for the host to use `bytes`, whose address must be a multiple of `alignment`.
+    pub(super) fn lend(&mut self, bytes: &Range<u64>, kind: AccessKind, alignment: u64) -> Result<HostRange> {
+        if kind.writes() {
+            self.end_loans();
+        }
+        if let Loan::OfEarlierHome(home) = &self.loan {
+            return Ok(HostRange { bytes: home.range(bytes), parts: Vec::new(), kind });
+        }
+        if !self.home.start_bytes().is_multiple_of(alignment) {
+            self.repage(ElementLayout::WORDS)?;
+        }
+        self.loan = Loan::OfHome;
+        self.recall(bytes, kind)
+    }
+
+    fn recall(&mut self, bytes: &Range<u64>, kind: AccessKind) -> Result<HostRange> {
+        let mut parts = Vec::new();
+        for (section, part) in self.split(bytes) {
+            let array = self.array_mut(section);
+            let pages = array.geometry.pages_of(part.clone());
             array.migrations.host_faults += array.write_back(pages.clone(), "managed host access")?;
-            segments.extend(array.segments_of(pages.clone()));
-            if access == Access::Write {
+            parts.extend(array.home_parts(part));
+            if kind.writes() {
                 pages.for_each(|page| array.table.note_host_write(page));
             }
         }
-        Ok(move || segments.iter().try_for_each(|segment| segment.settle(None, access)))
+        Ok(HostRange { bytes: self.home.range(bytes), parts, kind })
     }
 
-    /// `bytes` at home, up to date, with no GPU work on them that conflicts with `access`.
-    pub(super) fn on_host(&self, bytes: Range<u64>, access: Access) -> Result<NonNull<[u8]>> {
-        let mut manager = MANAGER.lock();
-        let (wait, mut home) = (self.recall(&mut manager, bytes.clone(), access)?, self.home.lock());
-        if access == Access::Write {
-            home.retired.clear();
-        }
-        let range =
-            home.pages.range(body_start(home.header_bytes) - home.header_bytes + bytes.start, bytes.end - bytes.start);
-        // Other buffers are free while this one is waited for.
-        drop((home, manager));
-        wait().map(|()| range)
+    pub(super) fn migrations(&self) -> Migrations {
+        self.sections().iter().map(|section| self.array(*section).migrations).sum()
     }
 
-    pub(super) fn migrations(&self, manager: &PageManager) -> Migrations {
-        manager.arrays.range(self.key(false)..=self.key(true)).map(|(_, array)| array.migrations).sum()
-    }
-
-    /// Moves to a new home whose pages hold whole elements of `form`. Advice and counts carry over.
-    pub(super) fn reshape(&self, manager: &mut PageManager, form: ElementLayout) -> Result<()> {
-        self.recall(manager, 0..self.bytes, Access::Read)?()?;
-        let pages = Pages::new(body_start(form.header_bytes) + self.bytes - form.header_bytes)?;
-        let mut arrays = self.arrays(&pages, form)?;
-        for (key, array) in &mut arrays {
-            self.copy_into(manager, array, &pages, form.header_bytes, key.is_header)?;
-        }
-        arrays[0].1.migrations = self.migrations(manager);
-        self.forget(manager);
-        manager.arrays.extend(arrays);
-        let home = &mut *self.home.lock();
-        home.retired.push(std::mem::replace(&mut home.pages, pages));
-        home.header_bytes = form.header_bytes;
+    /// Cuts it anew, so that its pages hold whole elements of `layout`. All pages come home, and are copied if the
+    /// header changes. Advice and counts carry over.
+    pub(super) fn repage(&mut self, layout: ElementLayout) -> Result<()> {
+        let moves = layout.header_bytes != self.header_bytes();
+        let home = if moves { Home::new(self.bytes, layout.header_bytes)? } else { self.home.clone() };
+        let mut new = self.successor(home, layout.stride_bytes)?;
+        new.body.migrations = self.migrations();
+        new.loan = match std::mem::replace(&mut self.loan, Loan::None) {
+            Loan::OfHome if moves => Loan::OfEarlierHome(self.home.clone()),
+            loan => loan,
+        };
+        *self = new;
         Ok(())
     }
 
-    /// Gives `array`, whose home is in `pages`, the populated pages and the advice of this store, which is all at home.
-    fn copy_into(
-        &self,
-        manager: &PageManager,
-        array: &mut PagedArray,
-        pages: &Pages,
-        header_bytes: u64,
-        is_header: bool,
-    ) -> Result<()> {
-        let body = &manager.arrays[&self.key(false)];
-        body.devices.iter().try_for_each(|device| array.number_of(&device.gpu).map(drop))?;
-        for index in 0..array.geometry.pages() {
-            let (bytes, skip_bytes) =
-                (array.geometry.bytes_of(index..index + 1), if is_header { 0 } else { header_bytes });
-            let bytes = skip_bytes + bytes.start..self.bytes.min(skip_bytes + bytes.end);
-            let old: Vec<Page> = self
-                .pages_of(manager, bytes.clone())
-                .into_iter()
-                .flat_map(|(key, pages)| manager.arrays[&key].table.pages[pages].to_vec())
-                .collect();
-            let is_populated = old.iter().any(|page| page.is_populated);
-            array.table.pages[index] = old.last().copied().unwrap_or_default();
-            array.table.pages[index].is_populated = is_populated;
-            if is_populated {
-                let home = self.home.lock();
-                let at = |pages: &Pages, header_bytes| {
-                    pages.range(body_start(header_bytes) - header_bytes + bytes.start, bytes.end - bytes.start)
-                };
-                // SAFETY: the old pages are settled, and the caller's borrow keeps writers away. Nobody else has the new ones.
-                unsafe {
-                    at(pages, header_bytes).as_mut().copy_from_slice(at(&home.pages, home.header_bytes).as_ref())
-                };
+    /// A store with the same contents and advice.
+    pub(super) fn duplicate(&mut self) -> Result<Self> {
+        self.successor(Home::new(self.bytes, 0)?, ElementLayout::WORDS.stride_bytes)
+    }
+
+    /// A store over `home`, which may be this one's own, with this one's contents and advice.
+    fn successor(&mut self, home: Home, stride_bytes: u64) -> Result<Self> {
+        let whole = self.recall(&(0..self.bytes), AccessKind::Read)?;
+        // The new arrays will not know of GPUs that are still reading the pages.
+        HostRange { kind: AccessKind::Write, ..whole }.wait()?;
+        let mut new = Self::over(&self.gpu, home, self.bytes, stride_bytes, self.options)?;
+        for &section in new.sections() {
+            // Advice knows GPUs by their numbers.
+            for device in &self.body.devices {
+                new.array_mut(section).number_of(&device.gpu)?;
+            }
+            let skip_bytes = if section == Section::Body { new.header_bytes() } else { 0 };
+            let geometry = new.array(section).geometry;
+            for index in 0..geometry.pages() {
+                let within = geometry.bytes_of(index..index + 1);
+                let bytes = skip_bytes + within.start..self.bytes.min(skip_bytes + within.end);
+                let page = self.merged_page(&bytes);
+                new.array_mut(section).table.pages[index] = page;
+                if page.is_populated && !Arc::ptr_eq(&new.home.pages, &self.home.pages) {
+                    // SAFETY: the old pages are settled, and the caller's borrow keeps writers away. Nobody else has the new.
+                    unsafe { new.home.range(&bytes).as_mut().copy_from_slice(self.home.range(&bytes).as_ref()) };
+                }
             }
         }
-        Ok(())
+        Ok(new)
     }
 
-    pub(super) fn duplicate(&self) -> Result<Self> {
-        let twin = Self::new(&self.gpu, self.bytes, ElementLayout { header_bytes: 0, stride_bytes: 4 }, self.options)?;
-        let mut manager = MANAGER.lock();
-        let mut array = manager.arrays.remove(&twin.key(false)).expect("it was just made");
-        let copied = self
-            .recall(&mut manager, 0..self.bytes, Access::Read)
-            .and_then(|wait| wait())
-            .and_then(|()| self.copy_into(&manager, &mut array, &twin.home.lock().pages, 0, false));
-        manager.arrays.insert(twin.key(false), array);
-        drop(manager);
-        copied.map(|()| twin)
-    }
-
-    fn forget(&self, manager: &mut PageManager) {
-        manager.arrays.retain(|key, _| key.buffer != self.id);
-    }
-}
-
-impl Drop for Store {
-    fn drop(&mut self) {
-        self.forget(&mut MANAGER.lock());
+    /// One page's state for `bytes`: the advice of the last that holds some, and populated if any is.
+    fn merged_page(&self, bytes: &Range<u64>) -> Page {
+        let mut merged = Page::default();
+        for (section, pages) in self.pages_of(bytes) {
+            for page in &self.array(section).table.pages[pages] {
+                let is_populated = merged.is_populated || page.is_populated;
+                merged = *page;
+                merged.is_populated = is_populated;
+            }
+        }
+        merged
     }
 }

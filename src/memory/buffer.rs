@@ -5,9 +5,13 @@ use std::ops::RangeBounds;
 
 use bytemuck::Pod;
 
+use super::copy::{CopySource, CopyTarget, copy};
 use super::host::HostMemory;
-use super::{Access, CopySource, CopyTarget, Memory, Region, Route, Slice, SliceMut, copy};
-use crate::gpu::{Error, Result};
+use super::kinds::MemoryKind;
+use super::region::{Memory, Region};
+use super::route::{ReadEnd, Route, WriteEnd};
+use super::slice::{Slice, SliceMut};
+use crate::gpu::{AccessKind, Error, Gpu, Result};
 
 /// `T`s in memory of kind `K`, zero at first. Use it through [`DeviceBuffer`](super::DeviceBuffer),
 /// [`PinnedBuffer`](super::PinnedBuffer), [`MappedBuffer`](super::MappedBuffer) or
@@ -31,8 +35,14 @@ pub(crate) fn bytes_of<T>(len: usize) -> Result<u64> {
 
 #[expect(clippy::len_without_is_empty, reason = "a buffer is never empty")]
 impl<T: Pod, K> Buffer<T, K> {
-    pub(super) fn new(memory: Memory, bytes: u64) -> Self {
-        Self { region: Region { memory, offset_bytes: 0, bytes }, marker: PhantomData }
+    pub(super) fn new(region: Region) -> Self {
+        Self { region, marker: PhantomData }
+    }
+
+    pub(super) fn on_host(gpu: &Gpu, len: usize, kind: MemoryKind) -> Result<Self> {
+        let bytes = bytes_of::<T>(len)?;
+        let memory = Memory::Host(HostMemory::allocate(gpu, bytes, kind)?);
+        Ok(Self::new(Region { memory, offset_bytes: 0, bytes }))
     }
 
     /// The number of elements.
@@ -73,48 +83,53 @@ impl<T: Pod, K> Buffer<T, K> {
         self.slice_mut(..)?.fill(value)
     }
 
-    /// Blocks until the work queued so far on this buffer is done. Later work may still be running.
+    /// Blocks until the work queued so far on this buffer is done, and fails if a faulty launch wrote any of it.
+    /// Later work may still be running.
     pub fn wait(&self) -> Result<()> {
-        match &self.region.memory {
-            Memory::Device(memory) => memory.gpu.wait(memory.last_use()?),
-            Memory::Host(memory) => memory.wait(),
+        let tracker = self.region.memory.tracker();
+        if let Memory::Device(memory) = &self.region.memory {
+            memory.gpu.catch_up(tracker)?;
         }
+        tracker.wait(None, AccessKind::Write)?;
+        tracker.check(&self.region.byte_range())
     }
 
     /// Whether [`Buffer::wait`] would return at once.
     pub fn is_ready(&self) -> Result<bool> {
-        match &self.region.memory {
-            Memory::Device(memory) => memory.gpu.is_done(memory.last_use()?),
-            Memory::Host(memory) => memory.is_ready(),
-        }
+        self.region.memory.tracker().is_idle()
     }
 }
 
 impl<T: Pod, K: HostVisible> Buffer<T, K> {
     /// Waits for GPU writes to this buffer, then gives its elements in place.
     pub fn host(&self) -> Result<&[T]> {
-        let bytes = self.host_memory().settled(0, self.region.bytes, Access::Read)?;
+        let bytes = self.region.for_host(AccessKind::Read)?;
         // SAFETY: earlier writes have ended, and a new one needs `&mut self`, which this borrow excludes.
         Ok(bytemuck::cast_slice(unsafe { bytes.as_ref() }))
     }
 
     /// Waits for all GPU work on this buffer, then gives its elements in place.
     pub fn host_mut(&mut self) -> Result<&mut [T]> {
-        let mut bytes = self.host_memory().settled(0, self.region.bytes, Access::Write)?;
+        let mut bytes = self.region.for_host(AccessKind::Write)?;
         // SAFETY: earlier work has ended, and new work needs a borrow of `self`, which this one excludes.
         Ok(bytemuck::cast_slice_mut(unsafe { bytes.as_mut() }))
-    }
-
-    fn host_memory(&self) -> &HostMemory {
-        match &self.region.memory {
-            Memory::Host(memory) => memory,
-            Memory::Device(_) => unreachable!("host-visible kinds are only made from host memory"),
-        }
     }
 }
 
 impl<T, K> std::fmt::Debug for Buffer<T, K> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "Buffer<{}>[{}]", std::any::type_name::<T>(), self.region.len::<T>())
+    }
+}
+
+impl<'a, T: Pod, K> From<&'a Buffer<T, K>> for CopySource<'a, T> {
+    fn from(buffer: &'a Buffer<T, K>) -> Self {
+        Self::new(ReadEnd::Region(buffer.region.clone()))
+    }
+}
+
+impl<'a, T: Pod, K> From<&'a mut Buffer<T, K>> for CopyTarget<'a, T> {
+    fn from(buffer: &'a mut Buffer<T, K>) -> Self {
+        Self::new(WriteEnd::Region(buffer.region.clone()))
     }
 }

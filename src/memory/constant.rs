@@ -2,8 +2,9 @@
 
 use bytemuck::Pod;
 
-use super::buffer::bytes_of;
-use super::{Buffer, DeviceMemory, Memory, MemoryKind};
+use super::buffer::{Buffer, bytes_of};
+use super::kinds::MemoryKind;
+use super::region::Region;
 use crate::gpu::{Error, Gpu, Result};
 
 /// The kind of a [`ConstantBuffer`].
@@ -20,7 +21,7 @@ impl Gpu {
             let remedy = "Use a device buffer and `var<storage>`";
             return Err(Error::TooLarge { what: "the constant buffer".into(), bytes, limit_bytes, remedy });
         }
-        let mut buffer = Buffer::new(Memory::Device(DeviceMemory::allocate(self, bytes, MemoryKind::Constant)?), bytes);
+        let mut buffer = Buffer::new(Region::allocate(self, bytes, MemoryKind::Constant)?);
         buffer.write(0, elements)?;
         Ok(buffer)
     }

@@ -1,17 +1,12 @@
 //! Global memory: `cudaMalloc`.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-
 use bytemuck::Pod;
-use parking_lot::Mutex;
-use wgpu::BufferUsages;
 
-use super::buffer::bytes_of;
-use super::{Buffer, Identity, Memory, MemoryKind};
-use crate::gpu::host::Pages;
-use crate::gpu::{Error, Gpu, Result, Ticket};
-use crate::hardware::MIB;
+use super::buffer::{Buffer, bytes_of};
+use super::global::DeviceMemory;
+use super::kinds::MemoryKind;
+use super::region::{Memory, Region};
+use crate::gpu::{Error, Gpu, Result};
 
 /// The kind of a [`DeviceBuffer`].
 pub enum Device {}
@@ -19,83 +14,10 @@ pub enum Device {}
 /// Memory on the GPU, as from `cudaMalloc`.
 pub type DeviceBuffer<T> = Buffer<T, Device>;
 
-/// What gpumem itself does with any buffer.
-pub(super) const USAGE: BufferUsages = BufferUsages::STORAGE
-    .union(BufferUsages::UNIFORM)
-    .union(BufferUsages::INDIRECT)
-    .union(BufferUsages::COPY_SRC)
-    .union(BufferUsages::COPY_DST);
-
-pub(crate) struct DeviceMemory {
-    pub(crate) gpu: Gpu,
-    pub(crate) buffer: wgpu::Buffer,
-    pub(crate) kind: MemoryKind,
-    pub(super) identity: Identity,
-    /// On a software adapter, the memory behind a large buffer.
-    pages: Option<Arc<Pages>>,
-    last_use: Mutex<Ticket>,
-    /// The caller can use the wgpu buffer directly, so writes to it cannot be held back.
-    exposed: AtomicBool,
-}
-
-impl DeviceMemory {
-    pub(crate) fn allocate(gpu: &Gpu, bytes: u64, kind: MemoryKind) -> Result<Arc<Self>> {
-        let (bytes, limit_bytes) = (bytes.next_multiple_of(wgpu::COPY_BUFFER_ALIGNMENT), gpu.limits().max_buffer_size);
-        if bytes > limit_bytes {
-            return Err(Error::TooLarge { what: "the buffer".into(), bytes, limit_bytes, remedy: "Split it" });
-        }
-        let usage = USAGE | BufferUsages::VERTEX;
-        let wants_pages = gpu.tuning().copies_in_place() && gpu.imports_host_memory() && bytes >= MIB;
-        let pages = wants_pages.then(|| Pages::new(bytes).map(Arc::new)).transpose()?;
-        Ok(match pages.as_ref().and_then(|pages| gpu.import(pages, bytes, usage)) {
-            Some(buffer) => Self::wrap(gpu, buffer, pages, kind),
-            None => Self::wrap(gpu, gpu.create_buffer(bytes, usage)?, None, kind),
-        })
-    }
-
-    fn wrap(gpu: &Gpu, buffer: wgpu::Buffer, pages: Option<Arc<Pages>>, kind: MemoryKind) -> Arc<Self> {
-        let (identity, last_use, exposed) = Default::default();
-        Arc::new(Self { gpu: gpu.clone(), buffer, kind, identity, pages, last_use, exposed })
-    }
-
-    pub(super) fn last_use(&self) -> Result<Ticket> {
-        let mut last_use = self.last_use.lock();
-        if *last_use == Ticket::BATCHED {
-            *last_use = self.gpu.send_writes()?;
-        }
-        Ok(*last_use)
-    }
-
-    fn has_batched_writes(&self) -> bool {
-        *self.last_use.lock() == Ticket::BATCHED
-    }
-
-    pub(crate) fn used_at(&self, ticket: Ticket) {
-        let mut last_use = self.last_use.lock();
-        // Any submission takes the batch with it.
-        *last_use = if *last_use == Ticket::BATCHED { ticket } else { ticket.max(*last_use) };
-    }
-
-    pub(super) fn is_exposed(&self) -> bool {
-        self.exposed.load(Ordering::Acquire)
-    }
-
-    /// The pages, if the buffer has some and [`Self::last_use`] covers all work on them.
-    pub(super) fn own_pages(&self) -> Option<&Pages> {
-        self.pages.as_deref().filter(|_| !self.is_exposed() && !self.has_batched_writes())
-    }
-
-    /// Prepares for uses that gpumem does not see.
-    pub(crate) fn expose(&self) -> Result<()> {
-        if self.exposed.swap(true, Ordering::AcqRel) { Ok(()) } else { self.gpu.flush() }
-    }
-}
-
 impl Gpu {
     /// `len` zeroed elements on the GPU.
     pub fn alloc<T: Pod>(&self, len: usize) -> Result<DeviceBuffer<T>> {
-        let bytes = bytes_of::<T>(len)?;
-        Ok(Buffer::new(Memory::Device(DeviceMemory::allocate(self, bytes, MemoryKind::Device)?), bytes))
+        Region::allocate(self, bytes_of::<T>(len)?, MemoryKind::Device).map(Buffer::new)
     }
 
     /// A copy of `elements` on the GPU.
@@ -107,7 +29,8 @@ impl Gpu {
 
     /// Wraps the caller's buffer, which must be of this device. Its usages decide what can be done with it.
     pub fn wrap_buffer<T: Pod>(&self, buffer: wgpu::Buffer) -> Result<DeviceBuffer<T>> {
-        let (bytes, element_bytes) = (buffer.size(), bytes_of::<T>(1)?);
+        let bytes = buffer.size();
+        let element_bytes = bytes_of::<T>(1)?;
         if bytes == 0 {
             return Err(Error::Empty);
         }
@@ -117,9 +40,8 @@ impl Gpu {
                 "a buffer of {bytes} bytes is not whole words and whole `{name}`s"
             )));
         }
-        let memory = DeviceMemory::wrap(self, buffer, None, MemoryKind::Device);
-        memory.expose()?;
-        Ok(Buffer::new(Memory::Device(memory), bytes))
+        let memory = Memory::Device(DeviceMemory::wrap(self, buffer)?);
+        Ok(Buffer::new(Region { memory, offset_bytes: 0, bytes }))
     }
 }
 

@@ -1,251 +1,315 @@
-//! The host memory behind pinned and mapped buffers, and whose turn it is to touch it.
+//! The host memory behind pinned, mapped and managed buffers, and whose turn it is to touch it.
 
+use std::cmp::Reverse;
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
-use bytemuck::Pod;
 use parking_lot::Mutex;
 use wgpu::{BufferUsages, WriteOnly};
 
-use super::buffer::bytes_of;
-use super::device::USAGE;
-use super::pinned::Allowance;
-use super::transfer::{self, BufferOffset, Download};
-use super::{Buffer, Identity, Memory, MemoryKind, locate};
-use crate::gpu::host::Pages;
-use crate::gpu::{ActivityKind, Error, Gpu, Result, Ticket};
+use super::cap::{Allowance, Lease, pinnable_bytes};
+use super::identity::Identity;
+use super::kinds::{MemoryKind, USAGE};
+use super::registry::Registry;
+use super::transfer::{self, Download};
+use crate::gpu::host::{self, Pages};
+use crate::gpu::{AccessKind, ActivityKind, BufferOffset, Gpu, Result, Tracker};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Access {
-    Read,
-    Write,
-}
+/// Every host allocation, by its addresses.
+pub(super) static HOST_MEMORIES: Registry<HostMemory> = Registry::new();
+
+/// Counts the requests for imports, to tell which was used longest ago.
+static IMPORT_REQUESTS: AtomicU64 = AtomicU64::new(0);
+
+const MIRROR_COPY: &str = "mapped mirror";
 
 pub(crate) struct HostMemory {
     pub(super) owner: Gpu,
     pub(super) kind: MemoryKind,
     pub(super) identity: Identity,
-    pub(super) pages: Arc<Pages>,
+    /// Covers the pages and their mirror.
+    pub(super) tracker: Arc<Tracker>,
+    pages: Arc<Pages>,
     /// What the GPU sees: the elements, padded to a whole word.
     bytes: u64,
-    state: Mutex<State>,
-    _allowance: Option<Allowance>,
+    imports: Mutex<Imports>,
+    mirror: Mutex<Option<Mirror>>,
+    /// Staged copies into the pages, whose last step waits until someone needs them.
+    inbound: Mutex<VecDeque<(Range<u64>, Download)>>,
 }
 
-#[derive(Default)]
-struct State {
-    links: Vec<Link>,
-    mirror: Option<Mirror>,
-    /// A staged copy into the pages, whose last step waits until someone needs them.
-    inbound: Option<(Range<u64>, Download)>,
-    /// A staged write failed part of the way, so these bytes are not to be believed.
-    spoilt: Option<(Range<u64>, Error)>,
-}
-
-/// One GPU's way to the pages, and its work on them.
-struct Link {
-    gpu: Gpu,
-    import: Option<wgpu::Buffer>,
-    last_read: Option<Ticket>,
-    last_write: Option<Ticket>,
+struct Imports {
+    /// The pages as a buffer of each GPU that has been asked. `None` where it refused.
+    buffers: Vec<(Gpu, Option<wgpu::Buffer>)>,
+    /// A driver locks the pages that it imports. Managed memory has this only while it is imported.
+    allowance: Option<Allowance>,
+    /// When it was last asked for, by [`IMPORT_REQUESTS`].
+    last_request: u64,
 }
 
 /// A stand-in for the pages, for kernels that cannot use them in place.
+#[derive(Clone)]
 struct Mirror {
     gpu: Gpu,
     buffer: wgpu::Buffer,
+    /// For the copies between it and the pages, which are no use of the memory in themselves.
+    tracker: Arc<Tracker>,
     age: Age,
 }
 
+/// How a mirror stands to the pages.
 #[derive(Clone, Copy, PartialEq)]
 enum Age {
     Older,
     Same,
-    Newer,
+    /// The pages have caught up with this many of its bytes.
+    Newer {
+        fetched_bytes: u64,
+    },
+}
+
+impl Mirror {
+    fn start(&self) -> BufferOffset<'_> {
+        BufferOffset { gpu: &self.gpu, buffer: &self.buffer, tracker: &self.tracker, offset_bytes: 0 }
+    }
 }
 
 impl HostMemory {
-    pub(super) fn allocate<T: Pod, K>(gpu: &Gpu, len: usize, kind: MemoryKind) -> Result<Buffer<T, K>> {
-        let bytes = bytes_of::<T>(len)?;
-        let allowance = Allowance::take(bytes)?;
+    /// Pinned or mapped memory.
+    pub(super) fn allocate(gpu: &Gpu, bytes: u64, kind: MemoryKind) -> Result<Arc<Self>> {
+        let allowance = take_allowance(Pages::size_for(bytes), Lease::Fixed)?;
         let memory = Self::over(gpu, Pages::new(bytes)?, bytes, kind, Some(allowance));
         memory.import(gpu);
-        Ok(Buffer::new(Memory::Host(memory), bytes))
+        Ok(memory)
     }
 
-    /// A part of a managed array's home. It is imported when first needed, and is not counted as pinned.
+    /// A part of a managed array's home. It is imported when first needed, if the cap on pinned memory has room.
     pub(crate) fn managed(gpu: &Gpu, pages: Pages, bytes: u64) -> Arc<Self> {
         Self::over(gpu, pages, bytes, MemoryKind::Managed, None)
     }
 
-    fn over(gpu: &Gpu, pages: Pages, bytes: u64, kind: MemoryKind, _allowance: Option<Allowance>) -> Arc<Self> {
-        let (owner, pages, (identity, state)) = (gpu.clone(), Arc::new(pages), Default::default());
+    fn over(gpu: &Gpu, pages: Pages, bytes: u64, kind: MemoryKind, allowance: Option<Allowance>) -> Arc<Self> {
         let memory = Arc::new(Self {
-            owner,
+            owner: gpu.clone(),
             kind,
-            identity,
-            pages,
+            identity: Identity::default(),
+            tracker: Arc::default(),
+            pages: Arc::new(pages),
             bytes: bytes.next_multiple_of(wgpu::COPY_BUFFER_ALIGNMENT),
-            state,
-            _allowance,
+            imports: Mutex::new(Imports { buffers: Vec::new(), allowance, last_request: 0 }),
+            mirror: Mutex::default(),
+            inbound: Mutex::default(),
         });
-        locate::register(&memory, bytes as usize);
+        HOST_MEMORIES.insert(memory.address(), bytes as usize, &memory);
         memory
+    }
+
+    fn address(&self) -> usize {
+        self.pages.start().addr().get()
     }
 
     /// The pages as a buffer of `gpu`, if it can reach them in place.
     pub(super) fn import(&self, gpu: &Gpu) -> Option<wgpu::Buffer> {
-        self.link(&mut self.state.lock(), gpu).import.clone()
+        if !gpu.imports_host_memory() {
+            return None;
+        }
+        let mut imports = self.imports.lock();
+        imports.last_request = IMPORT_REQUESTS.fetch_add(1, Ordering::Relaxed);
+        if let Some((_, buffer)) = imports.buffers.iter().find(|(known, _)| known == gpu) {
+            return buffer.clone();
+        }
+        let new_allowance = match imports.allowance {
+            Some(_) => None,
+            None => Some(Allowance::take(self.pages.bytes() as u64, Lease::Revocable).ok()?),
+        };
+        let buffer = gpu.import(&self.pages, self.bytes, USAGE);
+        if buffer.is_some() && new_allowance.is_some() {
+            imports.allowance = new_allowance;
+        }
+        imports.buffers.push((gpu.clone(), buffer.clone()));
+        buffer
     }
 
-    fn link<'a>(&self, state: &'a mut State, gpu: &Gpu) -> &'a mut Link {
-        let index = state.links.iter().position(|link| link.gpu == *gpu).unwrap_or_else(|| {
-            let import = gpu.import(&self.pages, self.bytes, USAGE);
-            state.links.push(Link { gpu: gpu.clone(), import, last_read: None, last_write: None });
-            state.links.len() - 1
-        });
-        &mut state.links[index]
+    /// Makes room under the cap for importing managed pages, where others that are imported can give way.
+    fn pin(&self) {
+        if self.imports.lock().allowance.is_none()
+            && let Ok(allowance) = take_allowance(self.pages.bytes() as u64, Lease::Revocable)
+        {
+            self.imports.lock().allowance.get_or_insert(allowance);
+        }
     }
 
-    /// A range of the pages, once no GPU work conflicts with `access` by the host.
-    pub(super) fn settled(&self, offset_bytes: u64, bytes: u64, access: Access) -> Result<NonNull<[u8]>> {
-        self.settle(None, access)?;
-        Ok(self.pages.range(offset_bytes, bytes))
+    /// Lets the system have managed pages back. Work that is queued keeps its imports until it ends.
+    fn unpin(&self) {
+        *self.imports.lock() = Imports { buffers: Vec::new(), allowance: None, last_request: 0 };
+        self.identity.release_dependents();
+    }
+
+    /// A range of the pages, once no GPU work conflicts with the host's access, and unless a faulty launch wrote it.
+    pub(crate) fn for_host(&self, bytes: Range<u64>, kind: AccessKind) -> Result<NonNull<[u8]>> {
+        self.settle(None, kind)?;
+        match kind {
+            AccessKind::Overwrite => self.tracker.clear_faults(&bytes),
+            AccessKind::Read | AccessKind::Write => self.tracker.check(&bytes)?,
+        }
+        Ok(self.pages.range(bytes.start, bytes.end - bytes.start))
     }
 
     /// Brings the pages up to date for `user`, or the host, waiting for everyone else's conflicting work.
-    pub(crate) fn settle(&self, user: Option<&Gpu>, access: Access) -> Result<()> {
-        let newer = self.state.lock().mirror.as_ref().filter(|mirror| mirror.age == Age::Newer).map(|m| m.gpu.clone());
-        let settle = || self.settle_locked(&mut self.state.lock(), user, access);
-        match newer {
-            Some(gpu) => gpu.span(ActivityKind::DeviceToHost, "mapped mirror", self.bytes, settle),
-            None => settle(),
-        }
-    }
-
-    fn settle_locked(&self, state: &mut State, user: Option<&Gpu>, access: Access) -> Result<()> {
-        let host_works =
-            state.inbound.is_some() || state.mirror.as_ref().is_some_and(|mirror| mirror.age == Age::Newer);
-        // A GPU's own earlier work precedes its next by stream order.
-        for link in state.links.iter_mut().filter(|link| host_works || user != Some(&link.gpu)) {
-            link.wait(if host_works { Access::Write } else { access })?;
-        }
-        if let Some((range, download)) = &mut state.inbound {
-            // Up front, so that a timeout or a kernel's fault leaves the download whole for another try.
-            download.wait()?;
-            // SAFETY: queueing the download took `&mut`, and every borrow since has had to settle first.
-            let target = unsafe { WriteOnly::new(self.pages.range(range.start, range.end - range.start)) };
-            state.spoilt = download.finish_into(target).err().map(|error| (range.clone(), error));
-            state.inbound = None;
-        }
-        if let Some((_, error)) = &state.spoilt {
-            return Err(error.clone());
-        }
-        if let Some(mirror) = &mut state.mirror {
-            if mirror.age == Age::Newer {
-                // SAFETY: as above, for the launch that wrote the mirror.
-                let target = unsafe { WriteOnly::new(self.pages.range(0, self.bytes)) };
-                Download::new(BufferOffset::new(&mirror.gpu, &mirror.buffer, 0), self.bytes).finish_into(target)?;
-                mirror.age = Age::Same;
-            }
-            if access == Access::Write {
-                mirror.age = Age::Older;
-            }
+    pub(crate) fn settle(&self, user: Option<&Gpu>, kind: AccessKind) -> Result<()> {
+        self.tracker.wait(user, kind)?;
+        self.finish_inbound()?;
+        self.fetch_mirror()?;
+        if kind.writes()
+            && let Some(mirror) = &mut *self.mirror.lock()
+        {
+            mirror.age = Age::Older;
         }
         Ok(())
     }
 
     /// Queues a staged copy into the pages, without waiting for it.
-    pub(super) fn receive_later(&self, source: BufferOffset<'_>, offset_bytes: u64, bytes: u64) -> Result<()> {
-        let state = &mut *self.state.lock();
-        let covers = |range: &Range<u64>| offset_bytes <= range.start && range.end <= offset_bytes + bytes;
-        state.inbound.take_if(|(range, _)| covers(range));
-        state.spoilt.take_if(|(range, _)| covers(range));
-        self.settle_locked(state, Some(source.gpu), Access::Write)?;
-        let mut download = Download::new(source, bytes);
-        download.queue(usize::MAX)?;
-        state.inbound = Some((offset_bytes..offset_bytes + bytes, download));
+    pub(super) fn receive_later(&self, download: Download, bytes: Range<u64>) -> Result<()> {
+        let is_replaced = |earlier: &Range<u64>| bytes.start <= earlier.start && earlier.end <= bytes.end;
+        // A copy that this one replaces need not be waited for.
+        let replaced = self.inbound.lock().pop_back_if(|(earlier, _)| is_replaced(earlier));
+        if let Err(error) = self.settle(Some(download.gpu()), AccessKind::Overwrite) {
+            self.inbound.lock().extend(replaced);
+            return Err(error);
+        }
+        let mut download = download.towards(&self.tracker, bytes.start);
+        download.queue_all().inspect_err(|error| self.tracker.spoil(bytes.clone(), error.clone()))?;
+        self.inbound.lock().push_back((bytes, download));
         Ok(())
     }
 
-    /// The buffer that a kernel on `gpu` is to use, and whether that is the pages themselves.
-    pub(crate) fn for_kernel(&self, gpu: &Gpu, access: Access, may_import: bool) -> Result<(wgpu::Buffer, bool)> {
-        if let Some(import) = self.import(gpu).filter(|_| may_import) {
-            self.settle(Some(gpu), access)?;
-            return Ok((import, true));
+    fn finish_inbound(&self) -> Result<()> {
+        loop {
+            let mut inbound = self.inbound.lock();
+            let Some((bytes, download)) = inbound.front_mut() else { return Ok(()) };
+            let ticket = download.last_ticket();
+            if !download.gpu().is_done(ticket)? {
+                let gpu = download.gpu().clone();
+                drop(inbound);
+                gpu.wait(ticket)?;
+                continue;
+            }
+            // SAFETY: queueing the download took `&mut`, and every borrow since has had to settle first.
+            let target = unsafe { WriteOnly::new(self.pages.range(bytes.start, bytes.end - bytes.start)) };
+            if let Err(error) = download.finish_into(target) {
+                self.tracker.spoil(bytes.clone(), error);
+            }
+            inbound.pop_front();
         }
-        let usable = |mirror: &&Mirror| mirror.gpu == *gpu && mirror.age != Age::Older;
-        if let Some(mirror) = self.state.lock().mirror.as_ref().filter(usable) {
-            return Ok((mirror.buffer.clone(), false));
-        }
-        self.settle(None, Access::Read)?;
-        gpu.span(ActivityKind::HostToDevice, "mapped mirror", self.bytes, || {
-            let mut state = self.state.lock();
-            let buffer = match state.mirror.take().filter(|mirror| mirror.gpu == *gpu) {
-                Some(mirror) => mirror.buffer,
-                None => {
-                    // `MAP_READ` keeps it in host memory, which is no good where atomics fail there.
-                    let mappable = gpu.device().features().contains(wgpu::Features::MAPPABLE_PRIMARY_BUFFERS);
-                    let home = if mappable && may_import { BufferUsages::MAP_READ } else { BufferUsages::empty() };
-                    gpu.create_buffer(self.bytes, USAGE | home)?
-                }
-            };
-            // SAFETY: the pages are settled, and the launch's borrow keeps writers away.
-            transfer::upload(
-                unsafe { self.pages.range(0, self.bytes).as_ref() },
-                BufferOffset::new(gpu, &buffer, 0),
-                false,
-            )?;
-            state.mirror = Some(Mirror { gpu: gpu.clone(), buffer: buffer.clone(), age: Age::Same });
-            Ok((buffer, false))
+    }
+
+    /// Copies what kernels wrote to the mirror into the pages.
+    fn fetch_mirror(&self) -> Result<()> {
+        let newer = self.mirror.lock().as_ref().filter(|mirror| matches!(mirror.age, Age::Newer { .. })).cloned();
+        let Some(mirror) = newer else { return Ok(()) };
+        self.tracker.wait(None, AccessKind::Write)?;
+        mirror.gpu.span(ActivityKind::DeviceToHost, MIRROR_COPY, self.bytes, || {
+            let mut start_bytes = 0;
+            Download::new(mirror.start(), self.bytes).finish(|chunk| {
+                self.take_mirrored(start_bytes, chunk);
+                start_bytes += chunk.len() as u64;
+                Ok(())
+            })
         })
     }
 
-    /// Notes queued work on the pages or, if not `in_place`, on their mirror.
-    pub(crate) fn used_at(&self, gpu: &Gpu, ticket: Ticket, access: Access, in_place: bool) {
-        let state = &mut *self.state.lock();
-        let link = self.link(state, gpu);
-        let last = if access == Access::Write { &mut link.last_write } else { &mut link.last_read };
-        *last = Some(ticket).max(*last);
-        if let Some(mirror) = state.mirror.as_mut().filter(|_| !in_place && access == Access::Write) {
-            mirror.age = Age::Newer;
+    /// Several threads may fetch at once, each from the start. The first to have a chunk writes it.
+    fn take_mirrored(&self, start_bytes: u64, chunk: &[u8]) {
+        let mut mirror = self.mirror.lock();
+        let is_next = |mirror: &&mut Mirror| mirror.age == Age::Newer { fetched_bytes: start_bytes };
+        let Some(mirror) = mirror.as_mut().filter(is_next) else { return };
+        // SAFETY: the launch that wrote the mirror took `&mut`, and no borrow since has been given the pages.
+        let target = unsafe { WriteOnly::new(self.pages.range(start_bytes, chunk.len() as u64)) };
+        host::copy(chunk, target, mirror.gpu.tuning().copying_cores());
+        let fetched_bytes = start_bytes + chunk.len() as u64;
+        mirror.age = if fetched_bytes == self.bytes { Age::Same } else { Age::Newer { fetched_bytes } };
+    }
+
+    /// The pages themselves as a buffer for a kernel or copy on `gpu`, if it can import them.
+    pub(super) fn in_place(&self, gpu: &Gpu, kind: AccessKind) -> Result<Option<wgpu::Buffer>> {
+        let Some(import) = self.import(gpu) else { return Ok(None) };
+        self.settle(Some(gpu), kind)?;
+        Ok(Some(import))
+    }
+
+    /// The buffer that a kernel on `gpu` is to use, and whether that is the pages themselves. With `on_device` it is
+    /// kept out of host memory, where atomics may fail.
+    pub(crate) fn for_kernel(&self, gpu: &Gpu, kind: AccessKind, on_device: bool) -> Result<(wgpu::Buffer, bool)> {
+        if !on_device && gpu.imports_host_memory() {
+            self.pin();
+            if let Some(import) = self.in_place(gpu, kind)? {
+                return Ok((import, true));
+            }
         }
+        Ok((self.mirrored(gpu, kind, on_device)?, false))
     }
 
-    pub(super) fn wait(&self) -> Result<()> {
-        let state = &mut *self.state.lock();
-        state.links.iter_mut().try_for_each(|link| link.wait(Access::Write))?;
-        state.inbound.as_ref().map_or(Ok(()), |(_, download)| download.wait())
+    fn mirrored(&self, gpu: &Gpu, kind: AccessKind, on_device: bool) -> Result<wgpu::Buffer> {
+        let is_current = |mirror: &&Mirror| mirror.gpu == *gpu && mirror.age != Age::Older;
+        let current = self.mirror.lock().as_ref().filter(is_current).cloned();
+        let mut mirror = match current {
+            Some(mirror) if !kind.writes() => return Ok(mirror.buffer),
+            Some(mirror) => mirror,
+            None => self.fresh_mirror(gpu, on_device)?,
+        };
+        // Before the launch is submitted, so that no failure can leave its writes unknown.
+        if kind.writes() {
+            mirror.age = Age::Newer { fetched_bytes: 0 };
+        }
+        let buffer = mirror.buffer.clone();
+        *self.mirror.lock() = Some(mirror);
+        Ok(buffer)
     }
 
-    pub(super) fn is_ready(&self) -> Result<bool> {
-        let state = self.state.lock();
-        let work = state.links.iter().filter_map(|link| Some((&link.gpu, link.last_read.max(link.last_write)?)));
-        let mut work = work.chain(state.inbound.as_ref().map(|(_, download)| download.last_queued()));
-        work.try_fold(true, |ready, (gpu, ticket)| Ok(ready && gpu.is_done(ticket)?))
+    fn fresh_mirror(&self, gpu: &Gpu, on_device: bool) -> Result<Mirror> {
+        self.settle(None, AccessKind::Read)?;
+        let outdated = self.mirror.lock().take_if(|mirror| mirror.gpu == *gpu && mirror.age == Age::Older);
+        let buffer = match outdated {
+            Some(mirror) => mirror.buffer,
+            None => {
+                // `MAP_READ` keeps a buffer in host memory.
+                let is_mappable = gpu.device().features().contains(wgpu::Features::MAPPABLE_PRIMARY_BUFFERS);
+                let placement = if is_mappable && !on_device { BufferUsages::MAP_READ } else { BufferUsages::empty() };
+                gpu.create_buffer(self.bytes, USAGE | placement)?
+            }
+        };
+        let mirror = Mirror { gpu: gpu.clone(), buffer, tracker: Arc::default(), age: Age::Same };
+        // SAFETY: the pages are settled, and the launch's borrow keeps writers away.
+        let contents = unsafe { self.pages.range(0, self.bytes).as_ref() };
+        let upload = || transfer::upload(contents, mirror.start(), false);
+        gpu.span(ActivityKind::HostToDevice, MIRROR_COPY, self.bytes, upload)?;
+        Ok(mirror)
     }
 }
 
-impl Link {
-    fn wait(&mut self, access: Access) -> Result<()> {
-        if let Some(ticket) = self.last_write {
-            self.gpu.wait(ticket)?;
-            self.last_write = None;
-        }
-        if let Some(ticket) = self.last_read.filter(|_| access == Access::Write) {
-            match self.gpu.wait_quietly(ticket) {
-                // A device that was only reading takes nothing with it.
-                Ok(()) | Err(Error::DeviceLost) => self.last_read = None,
-                Err(error) => return Err(error),
-            }
-        }
-        Ok(())
+/// Room under the cap. Managed pages give theirs up for it, those that were used longest ago first.
+fn take_allowance(bytes: u64, lease: Lease) -> Result<Allowance> {
+    let mut outcome = Allowance::take(bytes, lease);
+    if outcome.is_ok() || bytes > pinnable_bytes() {
+        return outcome;
     }
+    let mut managed = HOST_MEMORIES.all();
+    managed.retain(|memory| memory.kind == MemoryKind::Managed);
+    managed.sort_by_cached_key(|memory| Reverse(memory.imports.lock().last_request));
+    while outcome.is_err()
+        && let Some(oldest) = managed.pop()
+    {
+        oldest.unpin();
+        outcome = Allowance::take(bytes, lease);
+    }
+    outcome
 }
 
 impl Drop for HostMemory {
     fn drop(&mut self) {
-        locate::unregister(self);
+        HOST_MEMORIES.remove_dropped(self.address());
     }
 }

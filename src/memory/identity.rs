@@ -31,12 +31,18 @@ impl Identity {
         dependents.retain(|known| known.strong_count() > 0 && !known.ptr_eq(&new));
         dependents.push(new);
     }
+
+    /// Has every cache drop what it made from this memory.
+    pub(super) fn release_dependents(&self) {
+        let dependents = std::mem::take(&mut *self.dependents.lock());
+        for dependent in dependents.iter().filter_map(Weak::upgrade) {
+            dependent.forget(self.id);
+        }
+    }
 }
 
 impl Drop for Identity {
     fn drop(&mut self) {
-        for dependent in self.dependents.get_mut().iter().filter_map(Weak::upgrade) {
-            dependent.forget(self.id);
-        }
+        self.release_dependents();
     }
 }

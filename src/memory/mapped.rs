@@ -2,8 +2,8 @@
 
 use bytemuck::Pod;
 
-use super::host::HostMemory;
-use super::{Buffer, HostVisible, MemoryKind};
+use super::buffer::{Buffer, HostVisible};
+use super::kinds::MemoryKind;
 use crate::gpu::{Gpu, Result};
 
 /// The kind of a [`MappedBuffer`].
@@ -20,6 +20,6 @@ pub type MappedBuffer<T> = Buffer<T, Mapped>;
 impl Gpu {
     /// `len` zeroed elements of mapped memory. They count against the cap on pinned memory.
     pub fn mapped<T: Pod>(&self, len: usize) -> Result<MappedBuffer<T>> {
-        HostMemory::allocate(self, len, MemoryKind::Mapped)
+        Buffer::on_host(self, len, MemoryKind::Mapped)
     }
 }

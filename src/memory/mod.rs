@@ -1,36 +1,46 @@
-//! CUDA's kinds of memory, typed, and the one [`copy`] between them.
+//! CUDA's kinds of memory, typed, and the one [`copy()`] between them.
 //!
 //! Safe code never sees host and GPU touch memory at once. A GPU write needs `&mut` when it is queued,
 //! and the memory itself, not a guard that could be forgotten, remembers what to wait for.
 
 mod buffer;
+mod cap;
 mod constant;
 mod copy;
 mod device;
 mod fill;
+mod global;
 mod host;
 mod identity;
+mod image;
+mod kinds;
 mod locate;
 mod mapped;
 mod pinned;
+mod region;
+mod registry;
+mod route;
 mod rows;
 mod slice;
 mod texture;
 mod transfer;
 
 pub use buffer::{Buffer, HostVisible};
+pub use cap::{pinned_bytes, set_pinned_cap};
 pub use constant::{Constant, ConstantBuffer};
-pub use copy::{CopySource, CopyTarget, Route, copy};
+pub use copy::{CopySource, CopyTarget, copy};
 pub use device::{Device, DeviceBuffer};
-pub use locate::{MemoryKind, Place, locate, locate_pointer};
+pub use kinds::MemoryKind;
+pub use locate::{Place, locate, locate_pointer};
 pub use mapped::{Mapped, MappedBuffer};
-pub use pinned::{Pinned, PinnedBuffer, pinned_bytes, set_pinned_cap};
+pub use pinned::{Pinned, PinnedBuffer};
+pub use route::Route;
 pub use slice::{Slice, SliceMut};
 pub use texture::{Sampler, Texture};
 
 pub(crate) use buffer::bytes_of;
-pub(crate) use device::DeviceMemory;
-pub(crate) use host::{Access, HostMemory};
+pub(crate) use cap::pinnable_bytes;
+pub(crate) use host::HostMemory;
 pub(crate) use identity::{Dependent, Identity};
-pub(crate) use slice::{Memory, Region, within};
-pub(crate) use texture::Image;
+pub(crate) use image::ImageRange;
+pub(crate) use region::{Memory, Region, within};

@@ -1,81 +1,14 @@
 //! Borrowed ranges of buffers.
 
 use std::marker::PhantomData;
-use std::ops::{Bound, Range, RangeBounds};
-use std::sync::Arc;
 
 use bytemuck::Pod;
-use wgpu::WriteOnly;
 
-use super::copy::{self, CopySource, Route};
-use super::host::HostMemory;
-use super::{DeviceMemory, Identity};
-use crate::gpu::{Error, Result, host};
-
-#[derive(Clone)]
-pub(crate) enum Memory {
-    Device(Arc<DeviceMemory>),
-    Host(Arc<HostMemory>),
-}
-
-/// Some bytes of an allocation. The types that hold one carry the borrow.
-#[derive(Clone)]
-pub(crate) struct Region {
-    pub(crate) memory: Memory,
-    pub(crate) offset_bytes: u64,
-    pub(crate) bytes: u64,
-}
-
-impl Memory {
-    pub(crate) fn identity(&self) -> &Identity {
-        match self {
-            Self::Device(memory) => &memory.identity,
-            Self::Host(memory) => &memory.identity,
-        }
-    }
-}
-
-/// `range` with both its ends, if it lies within `len` elements.
-pub(crate) fn within(range: impl RangeBounds<usize>, len: usize) -> Result<Range<usize>> {
-    let start = match range.start_bound() {
-        Bound::Included(&start) => start,
-        Bound::Excluded(&before) => before.saturating_add(1),
-        Bound::Unbounded => 0,
-    };
-    let end = match range.end_bound() {
-        Bound::Included(&last) => last.saturating_add(1),
-        Bound::Excluded(&end) => end,
-        Bound::Unbounded => len,
-    };
-    if start > end || end > len {
-        return Err(Error::OutOfRange { start, end, len });
-    }
-    Ok(start..end)
-}
-
-impl Region {
-    pub(super) fn len<T>(&self) -> usize {
-        (self.bytes / size_of::<T>() as u64) as usize
-    }
-
-    pub(super) fn elements<T>(&self, range: impl RangeBounds<usize>) -> Result<Self> {
-        let Range { start, end } = within(range, self.len::<T>())?;
-        let bytes = |count: usize| count as u64 * size_of::<T>() as u64;
-        Ok(Self {
-            memory: self.memory.clone(),
-            offset_bytes: self.offset_bytes + bytes(start),
-            bytes: bytes(end - start),
-        })
-    }
-
-    fn cast<U>(self) -> Result<Self> {
-        if size_of::<U>() == 0 || !self.bytes.is_multiple_of(size_of::<U>() as u64) {
-            let name = std::any::type_name::<U>();
-            return Err(Error::Unsupported(format!("{} bytes are not a whole number of `{name}`", self.bytes)));
-        }
-        Ok(self)
-    }
-}
+use super::copy::{CopySource, CopyTarget, copy};
+use super::fill::fill;
+use super::region::Region;
+use super::route::{self, ReadEnd, Route, WriteEnd};
+use crate::gpu::Result;
 
 /// A range of a buffer, to read: a source of copies, or a kernel's input.
 pub struct Slice<'a, T> {
@@ -113,19 +46,7 @@ impl<'a, T: Pod> Slice<'a, T> {
 
     /// Waits for the elements and copies them into a new `Vec`.
     pub fn to_vec(&self) -> Result<Vec<T>> {
-        let (len, bytes) = (self.len(), self.region.bytes as usize);
-        host::ensure_available(self.region.bytes)?;
-        let mut elements = Vec::<T>::new();
-        elements.try_reserve_exact(len).map_err(|_| Error::out_of_memory(self.region.bytes, "host memory"))?;
-        host::prefer_huge_pages(elements.spare_capacity_mut());
-        let start = std::ptr::NonNull::from(elements.spare_capacity_mut()).cast::<u8>();
-
-        // SAFETY: the capacity holds `bytes`, and `WriteOnly` never reads them. Zeroing first would cost a pass.
-        let target = unsafe { WriteOnly::new(std::ptr::NonNull::slice_from_raw_parts(start, bytes)) };
-        copy::between(copy::ReadEnd::Region(self.region.clone()), copy::WriteEnd::Pageable(target))?;
-        // SAFETY: a copy that succeeds writes every byte, and any bytes are a valid `Pod`.
-        unsafe { elements.set_len(len) };
-        Ok(elements)
+        route::to_vec(ReadEnd::Region(self.region.clone()))
     }
 }
 
@@ -147,11 +68,23 @@ impl<'a, T: Pod> SliceMut<'a, T> {
 
     /// Copies `source`, of the same length, into this range.
     pub fn copy_from<'b>(&mut self, source: impl Into<CopySource<'b, T>>) -> Result<Route> {
-        copy::copy(source, Self::new(self.region.clone()))
+        copy(source, Self::new(self.region.clone()))
     }
 
     /// Sets every element to `value`, like `cudaMemset` for any type.
     pub fn fill(&mut self, value: T) -> Result<()> {
-        super::fill::fill(&self.region, bytemuck::bytes_of(&value))
+        fill(&self.region, bytemuck::bytes_of(&value))
+    }
+}
+
+impl<'a, T: Pod> From<Slice<'a, T>> for CopySource<'a, T> {
+    fn from(slice: Slice<'a, T>) -> Self {
+        Self::new(ReadEnd::Region(slice.region))
+    }
+}
+
+impl<'a, T: Pod> From<SliceMut<'a, T>> for CopyTarget<'a, T> {
+    fn from(slice: SliceMut<'a, T>) -> Self {
+        Self::new(WriteEnd::Region(slice.region))
     }
 }

@@ -2,31 +2,14 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
+use std::sync::Arc;
 
 use wgpu::WriteOnly;
 
 use crate::gpu::staging::{Arrival, DEPTH};
-use crate::gpu::{Gpu, MAX_BATCHED_BYTES, Result, Ticket, host};
+use crate::gpu::{AccessKind, BufferOffset, Gpu, MAX_BATCHED_BYTES, Result, Ticket, Tracker, host};
 
-const WORD_BYTES: u64 = wgpu::COPY_BUFFER_ALIGNMENT;
-
-/// A position in a wgpu buffer.
-#[derive(Clone, Copy)]
-pub(super) struct BufferOffset<'a> {
-    pub(super) gpu: &'a Gpu,
-    pub(super) buffer: &'a wgpu::Buffer,
-    pub(super) offset_bytes: u64,
-}
-
-impl<'a> BufferOffset<'a> {
-    pub(super) fn new(gpu: &'a Gpu, buffer: &'a wgpu::Buffer, offset_bytes: u64) -> Self {
-        Self { gpu, buffer, offset_bytes }
-    }
-
-    pub(super) fn advanced(self, bytes: u64) -> Self {
-        Self { offset_bytes: self.offset_bytes + bytes, ..self }
-    }
-}
+pub(super) const WORD_BYTES: u64 = wgpu::COPY_BUFFER_ALIGNMENT;
 
 /// The part of a range that lies on whole words, as GPU copies must, relative to the range's start.
 pub(super) fn whole_words(offset_bytes: u64, bytes: u64) -> Range<u64> {
@@ -42,33 +25,38 @@ fn chunk_bytes(gpu: &Gpu, bytes: u64) -> u64 {
 }
 
 /// Queues a write of `data` at any offset. With `at_once`, no part of it is held back in the batch.
-pub(super) fn upload(data: &[u8], target: BufferOffset<'_>, at_once: bool) -> Result<Ticket> {
-    let BufferOffset { gpu, buffer, offset_bytes } = target;
+pub(super) fn upload(data: &[u8], target: BufferOffset<'_>, at_once: bool) -> Result<()> {
+    let gpu = target.gpu;
     if data.len() <= MAX_BATCHED_BYTES {
-        return gpu.write_small(buffer, offset_bytes, data, at_once).map(|()| Ticket::BATCHED);
+        return gpu.write_small(target, data, at_once);
     }
-    let body = whole_words(offset_bytes, data.len() as u64);
-    for edge in [0..body.start, body.end..data.len() as u64].into_iter().filter(|edge| !edge.is_empty()) {
-        gpu.write_small(buffer, offset_bytes + edge.start, &data[edge.start as usize..edge.end as usize], false)?;
+    let bytes = data.len() as u64;
+    let part = |range: &Range<u64>| &data[range.start as usize..range.end as usize];
+    let body = whole_words(target.offset_bytes, bytes);
+    for edge in [0..body.start, body.end..bytes].into_iter().filter(|edge| !edge.is_empty()) {
+        gpu.write_small(target.advanced(edge.start), part(&edge), false)?;
     }
-    let (mut at, mut ticket) = (offset_bytes + body.start, Ticket::default());
-    for chunk in data[body.start as usize..body.end as usize].chunks(chunk_bytes(gpu, data.len() as u64) as usize) {
-        ticket =
-            gpu.stage_up(buffer, at, chunk.len() as u64, |slot| host::copy(chunk, slot, gpu.tuning().copying_cores()))?;
-        at += chunk.len() as u64;
+    let mut next = target.advanced(body.start);
+    for chunk in part(&body).chunks(chunk_bytes(gpu, bytes) as usize) {
+        gpu.stage_up(next, chunk.len() as u64, |slot| host::copy(chunk, slot, gpu.tuning().copying_cores()))?;
+        next = next.advanced(chunk.len() as u64);
     }
-    Ok(ticket)
+    Ok(())
 }
 
 /// A read of any range of a GPU buffer, with some of its chunks already queued.
 pub(super) struct Download {
     gpu: Gpu,
     buffer: wgpu::Buffer,
+    tracker: Arc<Tracker>,
+    /// The tracked memory that it is for, and the offset there. Faults then pass to that memory, and do not end the read.
+    target: Option<(Arc<Tracker>, u64)>,
     wanted: Range<u64>,
     /// The rest of `wanted`, widened to whole words.
     unqueued: Range<u64>,
     chunk_bytes: u64,
-    queued: VecDeque<(u64, Arrival)>,
+    /// Each with the part of it that is wanted.
+    queued: VecDeque<(Arrival, Range<usize>)>,
 }
 
 impl Download {
@@ -77,6 +65,8 @@ impl Download {
         Self {
             gpu: source.gpu.clone(),
             buffer: source.buffer.clone(),
+            tracker: source.tracker.clone(),
+            target: None,
             unqueued: wanted.start / WORD_BYTES * WORD_BYTES..wanted.end.next_multiple_of(WORD_BYTES),
             wanted,
             chunk_bytes: chunk_bytes(source.gpu, bytes),
@@ -84,34 +74,60 @@ impl Download {
         }
     }
 
+    pub(super) fn towards(self, tracker: &Arc<Tracker>, offset_bytes: u64) -> Self {
+        Self { target: Some((tracker.clone(), offset_bytes)), ..self }
+    }
+
+    pub(super) fn gpu(&self) -> &Gpu {
+        &self.gpu
+    }
+
+    /// Whether it takes one submission, so that no other work can come between its parts.
+    pub(super) fn is_one_chunk(&self) -> bool {
+        self.unqueued.end - self.unqueued.start <= self.chunk_bytes
+    }
+
+    pub(super) fn queue_all(&mut self) -> Result<()> {
+        self.queue(usize::MAX)
+    }
+
     /// Queues chunks until `depth` are in flight.
-    pub(super) fn queue(&mut self, depth: usize) -> Result<()> {
+    fn queue(&mut self, depth: usize) -> Result<()> {
         while self.queued.len() < depth && !self.unqueued.is_empty() {
-            let (start, bytes) = (self.unqueued.start, self.chunk_bytes.min(self.unqueued.end - self.unqueued.start));
-            self.queued.push_back((start, self.gpu.stage_down(&self.buffer, start, bytes)?));
-            self.unqueued.start += bytes;
+            let chunk = self.unqueued.start..self.unqueued.end.min(self.unqueued.start + self.chunk_bytes);
+            let wanted = chunk.start.max(self.wanted.start)..chunk.end.min(self.wanted.end);
+            let mut accesses = vec![self.tracker.access(wanted.clone(), AccessKind::Read)];
+            if let Some((tracker, offset_bytes)) = &self.target {
+                let start = offset_bytes + (wanted.start - self.wanted.start);
+                accesses.push(tracker.access(start..start + (wanted.end - wanted.start), AccessKind::Overwrite));
+            }
+            let source = BufferOffset {
+                gpu: &self.gpu,
+                buffer: &self.buffer,
+                tracker: &self.tracker,
+                offset_bytes: chunk.start,
+            };
+            let arrival = self.gpu.stage_down(source, chunk.end - chunk.start, &accesses)?;
+            self.queued
+                .push_back((arrival, (wanted.start - chunk.start) as usize..(wanted.end - chunk.start) as usize));
+            self.unqueued.start = chunk.end;
         }
         Ok(())
     }
 
-    pub(super) fn last_queued(&self) -> (&Gpu, Ticket) {
-        (&self.gpu, self.queued.back().map(|(_, arrival)| arrival.ticket()).unwrap_or_default())
-    }
-
-    /// Waits for the chunks that are queued.
-    pub(super) fn wait(&self) -> Result<()> {
-        self.gpu.wait(self.last_queued().1)
+    pub(super) fn last_ticket(&self) -> Ticket {
+        self.queued.back().map(|(arrival, _)| arrival.submission.ticket).unwrap_or_default()
     }
 
     /// Shows the wanted bytes to `consume`, in order.
     pub(super) fn finish(&mut self, mut consume: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
         loop {
             self.queue(DEPTH)?;
-            let Some((start, arrival)) = self.queued.pop_front() else { return Ok(()) };
-            self.gpu.receive(arrival, |chunk| {
-                let end = (self.wanted.end - start).min(chunk.len() as u64);
-                consume(&chunk[self.wanted.start.saturating_sub(start) as usize..end as usize])
-            })??;
+            let Some((arrival, wanted)) = self.queued.pop_front() else { return Ok(()) };
+            if self.target.is_none() {
+                arrival.submission.finish(&self.gpu)?;
+            }
+            self.gpu.receive(arrival, |chunk| consume(&chunk[wanted]))??;
         }
     }
 

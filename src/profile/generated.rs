@@ -190,9 +190,10 @@ fn outputs_and_counts_equal_the_reference() {
             gpu.alloc::<u32>(outputs.len()).unwrap(),
             gpu.alloc::<u32>(outputs.len()).unwrap(),
         );
-        let launch = gpu.kernel(&wgsl).unwrap().launch().bind("data", &data).groups(GROUPS);
+        let kernel = gpu.kernel(&wgsl).unwrap();
+        let launch = || kernel.launch().bind("data", &data).groups(GROUPS);
         let options = Options { arch: "sm_90".parse().ok(), exact: true, ..Options::default() };
-        let profile = launch.copied().bind("out", &mut plain).profile_with(&options).unwrap();
+        let profile = launch().bind("out", &mut plain).profile_with(&options).unwrap();
         let sites = profile.sites.iter().filter(|site| site.position.line < generated_lines);
         let found = sites.map(|Site { position, counts: c, .. }| {
             (position.line, [c.requests, c.active_lanes, c.sectors, c.wavefronts])
@@ -201,11 +202,12 @@ fn outputs_and_counts_equal_the_reference() {
         assert!(profile.passed(), "seed {seed}: {:?}", profile.findings);
 
         // With so few rows that the trace overflows, which must harm nothing.
-        let (kernel, mut rows) = (
-            launch.kernel_of(trace(&launch.reflect().unwrap()).unwrap().0).unwrap(),
-            gpu.alloc::<u32>(outputs.len() * 4).unwrap(),
-        );
-        launch.of(&kernel).bind("out", &mut traced).bind(TRACE, &mut rows).value(ROOM, [0_u32, 4]).run().unwrap();
+        let dispatch = launch().bind("out", &mut traced).dispatch().unwrap();
+        let program = dispatch.program.rewritten(trace(dispatch.entry()).unwrap().0).unwrap();
+        let rows = gpu.alloc::<u32>(outputs.len() * 4).unwrap();
+        let added =
+            [(TRACE.into(), BoundResource::Buffer(rows.region)), (ROOM.into(), BoundResource::value([0_u32, 4]))];
+        dispatch.rebound(program, &added).unwrap().run().unwrap();
         assert_eq!([plain.to_vec().unwrap(), traced.to_vec().unwrap()], [outputs.clone(), outputs], "seed {seed}");
     }
     assert!(divergent_requests > 200, "{divergent_requests}");

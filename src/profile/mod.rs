@@ -24,6 +24,7 @@ mod padding;
 mod races;
 mod replay;
 mod result;
+mod scratch;
 mod subject;
 mod tracer;
 mod traffic;
@@ -32,14 +33,16 @@ use std::time::Duration;
 
 pub use result::{Counts, Finding, KernelSummary, Position, Profile, RequestShape, Rule, Severity, Site, SourceLine};
 
+use crate::dispatch::{BoundResource, Dispatch, Grid, volume};
 use crate::gpu::{AdapterInfo, Error, Gpu, KernelResources, Result, kernel_resources};
 use crate::hardware::{Architecture, Banks, Block, Bytes, Occupancy};
-use crate::launch::{BoundResource, Launch, volume};
+use crate::launch::Launch;
+use crate::managed;
 use crate::probe::Map;
 use crate::shader::rewrite::trace::trace;
 use crate::shader::sites::Legend;
 pub use crate::shader::sites::{MemorySpace, Op};
-use crate::shader::{Entry, Variable, on_deep_stack};
+use crate::shader::{Entry, Resource, on_deep_stack};
 use races::Watch;
 use subject::{BoundSize, Subject, counted};
 use tracer::{GROUP_LIMIT_BYTES, Traced, Tracer};
@@ -109,7 +112,12 @@ impl Launch<'_> {
 
     /// As [`Launch::profile`], as `options` say.
     pub fn profile_with(&self, options: &Options) -> Result<Profile> {
-        let (gpu, (launch, groups), entry) = (self.gpu(), self.settled()?, self.reflect()?);
+        let dispatch = self.dispatch()?;
+        let (groups, _) = dispatch.workgroups()?;
+        let dispatch = Dispatch { grid: Grid::whole(groups), ..dispatch };
+        let gpu = dispatch.gpu();
+        let entry = dispatch.entry();
+        let source = dispatch.program.shader.source();
         if let Some(map) = options.map.as_ref().filter(|map| map.adapter.name != gpu.info().name) {
             return Err(Error::Unsupported(format!(
                 "the map is of {}, but the kernel runs on {}",
@@ -117,30 +125,24 @@ impl Launch<'_> {
                 gpu.info().name
             )));
         }
-        let compiled = compiled_for_adapter(gpu, &entry, options);
+        let compiled = compiled_for_adapter(gpu, entry, options);
         let arch = options.architecture(gpu.info(), compiled.as_ref().map(|compiled| compiled.lanes));
         // First, as a kernel that is wrong may hang, and then the user's buffers are untouched.
-        let (legend, traced, mut gaps) = match gpu
-            .unrecorded(|| trace_grid(&launch, &entry, &arch, volume(groups), options))
-        {
+        let (legend, traced, mut gaps) = match gpu.unrecorded(|| trace_grid(&dispatch, &arch, groups, options)) {
             Ok(traced) => traced,
-            Err(error @ (Error::Shader(_) | Error::Compile { .. } | Error::Wgpu(_))) => {
+            Err(error @ (Error::Shader(_) | Error::Compile { .. } | Error::Wgpu(_) | Error::Unsupported(_))) => {
                 let nothing =
                     Traced { evidence: analysis::Evidence { lanes: arch.lanes, ..Default::default() }, too_long: 0 };
                 (Legend::default(), nothing, vec![format!("the kernel cannot be traced: {error}")])
             }
             Err(error) => return Err(error),
         };
-        let seconds = launch.time_batch(1)?.seconds;
+        let seconds = managed::time(&dispatch, 1)?.seconds;
 
-        let bound = entry
-            .variables
-            .iter()
-            .map(|variable| Ok((variable.name.as_str(), extent(&launch, variable)?)))
-            .collect::<Result<_>>()?;
-        let subject =
-            Subject { source: self.source(), entry: &entry, legend: &legend, arch: &arch, options, groups, bound };
-        let (evidence, occupancy) = (&traced.evidence, occupancy(gpu.info(), &entry, &arch, compiled.as_ref()));
+        let bound =
+            dispatch.slots().map(|(variable, resource)| (variable.name.as_str(), bound_size(resource))).collect();
+        let subject = Subject { source, entry, legend: &legend, arch: &arch, options, groups, bound };
+        let (evidence, occupancy) = (&traced.evidence, occupancy(gpu.info(), entry, &arch, compiled.as_ref()));
         gaps.extend(what_was_missed(&subject, &traced));
         let incomplete = |position, message| Finding::new(Rule::Incomplete, Severity::Note, position, message);
         let mut findings =
@@ -156,7 +158,7 @@ impl Launch<'_> {
         options.judge(&mut findings);
 
         let (workgroups_traced, workgroups_launched) = (evidence.groups, volume(groups));
-        let (name, file) = (entry.name.clone(), self.source().name().into());
+        let (name, file) = (entry.name.clone(), source.name().into());
         let line = |(at, text): (&crate::shader::Location, &str)| SourceLine {
             file: at.file.to_string(),
             line: at.line,
@@ -181,7 +183,7 @@ impl Launch<'_> {
             }],
             sites: sites(&subject, &evidence.tallies),
             findings,
-            source: self.source().lines().map(line).collect(),
+            source: source.lines().map(line).collect(),
             timeline: None,
         };
         profile.put_in_order();
@@ -190,25 +192,39 @@ impl Launch<'_> {
 }
 
 fn trace_grid(
-    launch: &Launch<'_>,
-    entry: &Entry,
+    dispatch: &Dispatch,
     arch: &Architecture,
-    groups: u64,
+    groups: [u32; 3],
     options: &Options,
 ) -> Result<(Legend, Traced, Vec<String>)> {
-    let (traced_entry, legend) = on_deep_stack(|| trace(entry))?;
-    let (traced_kernel, watch) = (launch.kernel_of(traced_entry)?, Watch::of(&legend));
-    let traced =
-        Tracer { launch, entry, traced_kernel, legend: &legend, arch, watch: &watch, groups, options }.run()?;
+    check_textures(dispatch)?;
+    let (traced_entry, legend) = on_deep_stack(|| trace(dispatch.entry()))?;
+    let traced_program = dispatch.program.rewritten(traced_entry)?;
+    let watch = Watch::of(&legend);
+    let traced = Tracer { dispatch, traced_program, legend: &legend, arch, watch: &watch, groups, options }.run()?;
     let gaps = watch.is_partial.then(|| "it has too many accesses for all of them to be checked for races".into());
     Ok((legend, traced, Vec::from_iter(gaps)))
 }
 
-fn extent(launch: &Launch<'_>, variable: &Variable) -> Result<BoundSize> {
-    let resource = &launch.supplied(variable)?.resource;
-    let texels =
-        if let BoundResource::Texture(image) = resource { Some((image.size(), image.texel_bytes)) } else { None };
-    Ok(BoundSize { bytes: resource.bytes(), texels })
+/// A trace knows a texel by its coordinates alone.
+fn check_textures(dispatch: &Dispatch) -> Result<()> {
+    use wgpu::TextureViewDimension::{D1, D2, D3};
+    for (variable, resource) in dispatch.slots() {
+        if let (Resource::Texture { class, view, .. }, BoundResource::Texture(texture)) = (&variable.resource, resource)
+            && (class.is_multisampled() || texture.levels.len() > 1 || ![D1, D2, D3].contains(view))
+        {
+            return Err(Error::Unsupported(format!("`{}` has several layers, mip levels or samples", variable.name)));
+        }
+    }
+    Ok(())
+}
+
+fn bound_size(resource: &BoundResource) -> BoundSize {
+    let texels = match resource {
+        BoundResource::Texture(texture) => Some((texture.size(), texture.image.texel_bytes)),
+        _ => None,
+    };
+    BoundSize { bytes: resource.bytes(), texels }
 }
 
 /// What the adapter's driver makes of the kernel, unless another maker's rules are asked for.

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use super::{Finding, Options, Position, Rule, Severity};
+use crate::dispatch::position;
 use crate::hardware::Architecture;
-use crate::launch::position;
 use crate::shader::access::Step;
 use crate::shader::sites::{AccessSite, Legend, TracedVariable};
 use crate::shader::{Entry, Source};

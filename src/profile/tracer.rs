@@ -1,17 +1,19 @@
 //! Runs a grid on scratch memory, slice by slice, tracing all of its workgroups or a sample of them.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Options;
 use super::analysis::{Analysis, Evidence};
 use super::races::{Between, Watch};
 use super::replay::GroupTrace;
+use super::scratch::Scratch;
+use crate::dispatch::{BoundResource, Dispatch, Grid, Program, volume};
 use crate::gpu::Result;
 use crate::hardware::{Architecture, MIB};
-use crate::launch::{BoundResource, Kernel, Launch};
-use crate::memory::{Device, Region, Slice, copy};
-use crate::shader::Entry;
+use crate::managed;
+use crate::memory::DeviceBuffer;
 use crate::shader::rewrite::trace::{ROOM, TRACE};
 use crate::shader::sites::{Legend, TraceEvent};
 
@@ -23,6 +25,9 @@ pub(super) const GROUP_LIMIT_BYTES: u64 = 32 * MIB;
 const WORDS_A_SECOND: f64 = 3e7;
 /// A sample is this many runs of neighbouring workgroups.
 const RUNS: u64 = 16;
+/// The first slices are short, so that too few rows cost little. Each is this many times the one before.
+const FIRST_SLICE_GROUPS: u64 = 2;
+const SLICE_GROWTH: u64 = 8;
 /// A first guess at the rows of a kernel with loops.
 const ROWS_WITH_LOOPS: u32 = 256;
 
@@ -34,13 +39,12 @@ pub(super) struct Traced {
 }
 
 pub(super) struct Tracer<'a> {
-    pub(super) launch: &'a Launch<'a>,
-    pub(super) entry: &'a Entry,
-    pub(super) traced_kernel: Kernel,
+    pub(super) dispatch: &'a Dispatch,
+    pub(super) traced_program: Arc<Program>,
     pub(super) legend: &'a Legend,
     pub(super) arch: &'a Architecture,
     pub(super) watch: &'a Watch,
-    pub(super) groups: u64,
+    pub(super) groups: [u32; 3],
     pub(super) options: &'a Options,
 }
 
@@ -68,7 +72,7 @@ fn sample(groups: u64, affordable: u64) -> Vec<Range<u64>> {
     (0..runs).map(|run| start(run)..start(run) + len).collect()
 }
 
-impl<'a> Tracer<'a> {
+impl Tracer<'_> {
     pub(super) fn run(&self) -> Result<Traced> {
         let words = |event: &TraceEvent| {
             if let TraceEvent::Access(site) = event { self.legend.sites[*site].words() } else { 1 }
@@ -76,7 +80,8 @@ impl<'a> Tracer<'a> {
 
         // Without loops, no event happens twice.
         let once = self.legend.events.iter().map(words).sum::<u32>() + 2;
-        let mut rows = (if self.entry.has_loops() { once.max(ROWS_WITH_LOOPS) } else { once }).min(self.most_rows());
+        let mut rows =
+            (if self.dispatch.entry().has_loops() { once.max(ROWS_WITH_LOOPS) } else { once }).min(self.most_rows());
         let mut spent = Spent { since: Instant::now(), compiling: None };
         loop {
             match self.attempt(rows, &mut spent)? {
@@ -87,80 +92,55 @@ impl<'a> Tracer<'a> {
     }
 
     fn most_rows(&self) -> u32 {
-        (GROUP_LIMIT_BYTES.min(self.launch.gpu().limits().max_storage_buffer_binding_size) / 4) as u32
-            / self.entry.invocations()
+        (GROUP_LIMIT_BYTES.min(self.dispatch.gpu().limits().max_storage_buffer_binding_size) / 4) as u32
+            / self.dispatch.entry().invocations()
     }
 
-    /// The launch on copies of all that it writes, and of managed memory, whose pages must not move yet.
-    fn on_scratch(&self) -> Result<Launch<'a>> {
-        let mut launch = self.launch.copied();
-        for variable in &self.entry.variables {
-            let scratch = match &self.launch.supplied(variable)?.resource {
-                BoundResource::Region(region) if variable.written => BoundResource::Region(self.duplicate(region)?),
-                BoundResource::Texture(image) if variable.written => BoundResource::Texture(image.duplicate()?),
-                BoundResource::Paged(pager) => BoundResource::Paged(pager.duplicate()?),
-                _ => continue,
-            };
-            launch = launch.with_resource(&variable.name, scratch);
-        }
-        Ok(launch)
-    }
-
-    fn duplicate(&self, region: &Region) -> Result<Region> {
-        let mut scratch = self.launch.gpu().alloc::<u8>(region.bytes as usize)?;
-        copy(Slice::<u8>::new(region.clone()), &mut scratch)?;
-        Ok(scratch.region)
+    fn part(&self, dispatch: &Dispatch, running: Range<u64>) -> Dispatch {
+        Dispatch { grid: Grid::Direct { groups: self.groups, running }, ..dispatch.clone() }
     }
 
     /// Runs the whole grid from fresh copies, or gives up with the rows that another attempt needs. A second
     /// run may differ from the first, so nothing of the first is kept.
     fn attempt(&self, mut rows: u32, spent: &mut Spent) -> Result<Result<Traced, u32>> {
-        let (gpu, scratch, invocations) = (self.launch.gpu(), self.on_scratch()?, self.entry.invocations());
+        let scratch = Scratch::of(self.dispatch)?;
+        let invocations = self.dispatch.entry().invocations();
+        let all_groups = volume(self.groups);
         let patience = if self.options.exact { Duration::MAX } else { self.options.patience };
         let affordable = (patience.as_secs_f64() * WORDS_A_SECOND / f64::from(rows * invocations)) as u64;
-        let runs = sample(self.groups, affordable.min(Between::most_groups(invocations)));
         // Waiting for a neighbour in the same dispatch would fill the trace with a software driver's idle turns.
-        let one_by_one = gpu.quirks().spins_for_long && self.entry.may_spin();
+        let one_by_one = self.dispatch.gpu().quirks().spins_for_long && self.dispatch.entry().may_spin();
         let mut analysis = Analysis::new(self.legend, self.arch, self.watch, invocations);
-        let (mut done, mut too_long, mut slices) = (0, 0, 0);
-        let (mut trace, mut words): (Option<crate::memory::Buffer<u32, Device>>, _) = (None, Vec::new());
-        for run in &runs {
+        let mut room = TraceRoom::default();
+        let mut max_groups = FIRST_SLICE_GROUPS;
+        let mut done = 0;
+        let mut too_long = 0;
+        for run in sample(all_groups, affordable.min(Between::most_groups(invocations))) {
             let mut next = run.start;
-            while next < run.end {
+            loop {
                 if spent.tracing() > patience {
                     // Out of time: straight to the end of the grid.
-                    next = next.max(self.groups.saturating_sub(2));
-                    if next >= run.end {
-                        break;
-                    }
+                    next = next.max(all_groups.saturating_sub(2));
+                }
+                if next >= run.end {
+                    break;
+                }
+                if done < next {
+                    managed::run(&self.part(&scratch.dispatch, done..next))?;
                 }
                 let group_words = u64::from(rows * invocations);
-                // The first slices are short, so that too few rows cost little.
-                let count =
-                    if one_by_one { 1 } else { (SLICE_WORDS / group_words).clamp(1, 2 << (3 * slices).min(30)) }
-                        .min(run.end - next);
-                let len = (count * group_words) as usize;
-                if done < next {
-                    scratch.copied().only(done..next).run()?;
-                }
-                let trace = match trace.take().filter(|trace| trace.len() >= len) {
-                    Some(enough) => trace.insert(enough),
-                    None => trace
-                        .insert(gpu.alloc(len.max(SLICE_WORDS.min(self.groups.saturating_mul(group_words)) as usize))?),
-                };
-                let slice =
-                    scratch.copied().of(&self.traced_kernel).only(next..next + count).value(ROOM, [next as u32, rows]);
+                let count = if one_by_one { 1 } else { (SLICE_WORDS / group_words).clamp(1, max_groups) };
+                let slice = next..run.end.min(next + count);
                 let launched = Instant::now();
-                slice.with_resource(TRACE, BoundResource::Region(trace.region.clone())).run()?;
-                words.resize(len.max(words.len()), 0);
-                trace.read(0, &mut words[..len])?;
+                let words = self.trace(&scratch.dispatch, slice.clone(), rows, &mut room)?;
                 spent.compiling.get_or_insert(launched.elapsed());
-                let groups = words[..len]
+
+                let traces = words
                     .chunks(group_words as usize)
                     .map(|words| GroupTrace { words, invocations: invocations as usize });
                 let (whole, cut): (Vec<_>, Vec<_>) =
-                    (next..).zip(groups).partition(|(_, group)| group.rows_needed() <= rows);
-                let needs = cut.iter().map(|(_, group)| group.rows_needed());
+                    slice.clone().zip(traces).partition(|(_, trace)| trace.rows_needed() <= rows);
+                let needs = cut.iter().map(|(_, trace)| trace.rows_needed());
                 too_long += needs.clone().filter(|needed| *needed > self.most_rows()).count() as u64;
                 if let Some(needed) = needs.filter(|needed| *needed <= self.most_rows()).max() {
                     // Workgroups that are alike need no margin, and others should cause few attempts.
@@ -170,11 +150,48 @@ impl<'a> Tracer<'a> {
                     }
                 }
                 analysis.add(&whole);
-                (done, next, slices) = (next + count, next + count, slices + 1);
+                done = slice.end;
+                next = slice.end;
+                max_groups = max_groups.saturating_mul(SLICE_GROWTH);
             }
         }
         Ok(Ok(Traced { evidence: analysis.finish(), too_long }))
     }
+
+    /// Runs the traced kernel on `slice`, and gives `rows` words for each invocation.
+    fn trace<'r>(
+        &self,
+        scratch: &Dispatch,
+        slice: Range<u64>,
+        rows: u32,
+        room: &'r mut TraceRoom,
+    ) -> Result<&'r [u32]> {
+        let group_words = u64::from(rows * self.dispatch.entry().invocations());
+        let len = ((slice.end - slice.start) * group_words) as usize;
+        let buffer = match room.buffer.take().filter(|buffer| buffer.len() >= len) {
+            Some(enough) => enough,
+            None => {
+                let likely_len = SLICE_WORDS.min(volume(self.groups).saturating_mul(group_words)) as usize;
+                self.dispatch.gpu().alloc(len.max(likely_len))?
+            }
+        };
+        let added = [
+            (ROOM.into(), BoundResource::value([slice.start as u32, rows])),
+            (TRACE.into(), BoundResource::Buffer(buffer.region.clone())),
+        ];
+        managed::run(&self.part(&scratch.rebound(self.traced_program.clone(), &added)?, slice))?;
+        room.words.resize(len.max(room.words.len()), 0);
+        buffer.read(0, &mut room.words[..len])?;
+        room.buffer = Some(buffer);
+        Ok(&room.words[..len])
+    }
+}
+
+/// Where one slice after another leaves its trace.
+#[derive(Default)]
+struct TraceRoom {
+    buffer: Option<DeviceBuffer<u32>>,
+    words: Vec<u32>,
 }
 
 #[cfg(test)]

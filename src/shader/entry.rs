@@ -2,11 +2,15 @@
 
 use naga::back::pipeline_constants::{PipelineConstantError, process_overrides};
 use naga::valid::{Capabilities, GlobalUse, ModuleInfo, ValidationFlags, Validator};
-use naga::{AddressSpace, Binding, BuiltIn, Expression, Function, Handle, ScalarKind, Span, Statement, TypeInner};
+use naga::{
+    AddressSpace, Binding, BuiltIn, Expression, Function, Handle, ScalarKind, Span, Statement, StorageAccess, TypeInner,
+};
+
+use wgpu::TextureViewDimension;
 
 use super::access::Typed;
 use super::flow::{root, walk};
-use super::{Layout, Shader, ShaderError, Shape, choices, on_deep_stack, stack, with_causes};
+use super::{Layout, Shader, ShaderError, choices, on_deep_stack, stack, with_causes};
 
 /// A compute entry point, ready to become a pipeline.
 #[derive(Clone, Debug)]
@@ -22,7 +26,15 @@ pub struct Entry {
     /// Holds this entry point alone.
     pub(crate) module: naga::Module,
     pub(crate) info: ModuleInfo,
+    pub(crate) samplings: Vec<Sampling>,
     pub(super) nests_deeply: bool,
+}
+
+/// A texture and a sampler that are used together, by their indices among the variables.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Sampling {
+    pub(crate) texture: usize,
+    pub(crate) sampler: usize,
 }
 
 /// A module-scope variable that the host supplies.
@@ -38,10 +50,14 @@ pub struct Variable {
     pub written: bool,
     /// Whether it holds atomics.
     pub atomic: bool,
+    pub(crate) is_read: bool,
+    /// Whether it is a buffer that is declared `read_write`.
+    pub(crate) is_writable: bool,
 }
 
 /// The kind of thing that a [`Variable`] stands for.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub enum Resource {
     /// Linear memory.
     Buffer {
@@ -51,14 +67,19 @@ pub enum Resource {
         layout: Layout,
     },
     /// A sampled or storage texture.
+    #[non_exhaustive]
     Texture {
-        /// 1, 2 or 3.
+        /// 1, 2 or 3. A cube is six layers of 2.
         dimensions: u32,
         /// Its sample type or storage format.
         class: naga::ImageClass,
+        /// Whether it is an array, a cube or both.
+        view: TextureViewDimension,
     },
-    /// A sampler.
+    /// A `sampler`.
     Sampler,
+    /// A `sampler_comparison`.
+    ComparisonSampler,
 }
 
 /// The address space of a buffer variable.
@@ -95,7 +116,7 @@ impl Shader {
         })?;
 
         let entry = Entry::new(module.into_owned(), info.into_owned()).map_err(|span| {
-            let message = "only buffers, plain 1D, 2D and 3D textures and filtering samplers can be bound";
+            let message = "binding arrays, external textures and acceleration structures cannot be bound";
             self.source.error_at(message.into(), [(span, "")])
         })?;
         super::rewrite::whole_pointers(entry)
@@ -143,14 +164,18 @@ fn reflect(module: &naga::Module, global: &naga::GlobalVariable, usage: GlobalUs
         (AddressSpace::Uniform, _) => buffer(Space::Uniform)?,
         (AddressSpace::Immediate, _) => buffer(Space::Immediate)?,
         (_, TypeInner::Sampler { comparison: false }) => Resource::Sampler,
-        (_, &TypeInner::Image { dim, arrayed: false, class }) => {
-            let dimensions = match dim {
-                naga::ImageDimension::D1 => 1,
-                naga::ImageDimension::D2 => 2,
-                naga::ImageDimension::D3 => 3,
-                naga::ImageDimension::Cube => return None,
+        (_, TypeInner::Sampler { comparison: true }) => Resource::ComparisonSampler,
+        (_, TypeInner::Image { class: naga::ImageClass::External, .. }) => return None,
+        (_, &TypeInner::Image { dim, arrayed, class }) => {
+            let (dimensions, view) = match dim {
+                naga::ImageDimension::D1 => (1, TextureViewDimension::D1),
+                naga::ImageDimension::D2 if arrayed => (2, TextureViewDimension::D2Array),
+                naga::ImageDimension::D2 => (2, TextureViewDimension::D2),
+                naga::ImageDimension::D3 => (3, TextureViewDimension::D3),
+                naga::ImageDimension::Cube if arrayed => (2, TextureViewDimension::CubeArray),
+                naga::ImageDimension::Cube => (2, TextureViewDimension::Cube),
             };
-            Resource::Texture { dimensions, class }
+            Resource::Texture { dimensions, class, view }
         }
         _ => return None,
     };
@@ -158,17 +183,19 @@ fn reflect(module: &naga::Module, global: &naga::GlobalVariable, usage: GlobalUs
         name: global.name.clone()?,
         slot: global.binding.map(|slot| (slot.group, slot.binding)),
         written: usage.intersects(GlobalUse::WRITE | GlobalUse::ATOMIC),
-        atomic: matches!(&resource, Resource::Buffer { layout, .. } if has_atomics(layout)),
+        atomic: has_atomics(module, global.ty),
+        is_read: usage.intersects(GlobalUse::READ | GlobalUse::ATOMIC),
+        is_writable: matches!(global.space, AddressSpace::Storage { access } if access != StorageAccess::LOAD),
         resource,
     })
 }
 
-fn has_atomics(layout: &Layout) -> bool {
-    match &layout.shape {
-        Shape::Scalar(_) => layout.wgsl.starts_with("atomic<"),
-        Shape::Vector { .. } => false,
-        Shape::Array { element, .. } => has_atomics(element),
-        Shape::Struct(members) => members.iter().any(|member| has_atomics(&member.layout)),
+fn has_atomics(module: &naga::Module, ty: Handle<naga::Type>) -> bool {
+    match &module.types[ty].inner {
+        TypeInner::Atomic(_) => true,
+        TypeInner::Array { base, .. } => has_atomics(module, *base),
+        TypeInner::Struct { members, .. } => members.iter().any(|member| has_atomics(module, member.ty)),
+        _ => false,
     }
 }
 
@@ -180,7 +207,8 @@ impl Entry {
 
     /// Fails with the span of a variable that cannot be bound.
     fn new(module: naga::Module, info: ModuleInfo) -> Result<Self, Span> {
-        let (mut variables, mut workgroup_bytes) = (Vec::new(), 0);
+        let mut variables = Vec::new();
+        let mut workgroup_bytes = 0;
         for (handle, global) in module.global_variables.iter() {
             let usage = info.get_entry_point(0)[handle];
             match global.space {
@@ -194,9 +222,27 @@ impl Entry {
                 _ => variables.push(reflect(&module, global, usage).ok_or(module.global_variables.get_span(handle))?),
             }
         }
-        let (name, workgroup_size) = (module.entry_points[0].name.clone(), module.entry_points[0].workgroup_size);
-        let nests_deeply = stack::nests_deeply(&module);
-        Ok(Self { name, workgroup_size, workgroup_bytes, variables, module, info, nests_deeply })
+        let index_of = |global: Handle<naga::GlobalVariable>| {
+            variables.iter().position(|variable| Some(&variable.name) == module.global_variables[global].name.as_ref())
+        };
+        let samplings = (info.get_entry_point(0).sampling_set.iter())
+            .filter_map(|pair| Some(Sampling { texture: index_of(pair.image)?, sampler: index_of(pair.sampler)? }))
+            .collect();
+        Ok(Self {
+            name: module.entry_points[0].name.clone(),
+            workgroup_size: module.entry_points[0].workgroup_size,
+            workgroup_bytes,
+            samplings,
+            variables,
+            nests_deeply: stack::nests_deeply(&module),
+            module,
+            info,
+        })
+    }
+
+    /// With its public fields as its module has them, whatever a caller has done to them.
+    pub(crate) fn reflected_again(&self) -> Result<Self, ShaderError> {
+        self.rewritten(self.module.clone())
     }
 
     /// What a pass has made of this entry point.

@@ -8,6 +8,7 @@ mod condition;
 mod entry;
 mod features;
 mod flow;
+mod identity;
 mod interval;
 mod known;
 mod layout;
@@ -21,11 +22,12 @@ mod stack;
 
 pub use entry::{Entry, Resource, Space, Variable};
 pub(crate) use features::HOW_TO_GET_DXC;
+pub(crate) use identity::{KernelId, KernelNames};
 pub use layout::{Layout, Member, Scalar, Shape};
 pub use preprocess::Preprocessor;
 pub(crate) use source::Excerpt;
 pub use source::{Location, ShaderError, Source};
-pub(crate) use stack::on_deep_stack;
+pub(crate) use stack::{on_deep_stack, on_deep_stack_within};
 
 use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
 

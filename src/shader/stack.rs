@@ -1,6 +1,9 @@
 //! Room for recursion. naga, drivers' compilers and our own passes all recurse as deeply as a shader nests, and a
 //! caller's stack may be small: 1 MiB for a program's main thread on Windows.
 
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+
 use naga::{Block, Module, Statement};
 
 use super::ShaderError;
@@ -16,10 +19,31 @@ pub(crate) fn on_deep_stack<T: Send, E: From<ShaderError> + Send>(
 ) -> Result<T, E> {
     std::thread::scope(|scope| {
         let thread = std::thread::Builder::new().stack_size(DEEP_STACK_BYTES).spawn_scoped(scope, work);
-        let thread =
-            thread.map_err(|error| ShaderError::plain(format!("cannot start a thread to compile on: {error}")))?;
-        thread.join().map_err(|_| ShaderError::plain("naga failed on this shader".into()))?
+        thread.map_err(cannot_start)?.join().map_err(|_| has_panicked())?
     })
+}
+
+/// As [`on_deep_stack`], but gives `None` after `timeout`, and leaves the thread to end by itself.
+pub(crate) fn on_deep_stack_within<T: Send + 'static>(
+    timeout: Option<Duration>,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<Option<T>, ShaderError> {
+    let (sender, receiver) = mpsc::channel();
+    let thread = std::thread::Builder::new().stack_size(DEEP_STACK_BYTES).spawn(move || drop(sender.send(work())));
+    let thread = thread.map_err(cannot_start)?;
+    match receiver.recv_timeout(timeout.unwrap_or(Duration::MAX)) {
+        Ok(value) => thread.join().map(|()| Some(value)).map_err(|_| has_panicked()),
+        Err(RecvTimeoutError::Timeout) => Ok(None),
+        Err(RecvTimeoutError::Disconnected) => Err(has_panicked()),
+    }
+}
+
+fn cannot_start(error: std::io::Error) -> ShaderError {
+    ShaderError::plain(format!("cannot start a thread to compile on: {error}"))
+}
+
+fn has_panicked() -> ShaderError {
+    ShaderError::plain("naga failed on this shader".into())
 }
 
 /// Whether following the entry point's blocks and calls may need a deep stack.

@@ -77,7 +77,8 @@ impl Form {
         let (dimensions, class) = match resource {
             Resource::Sampler => return Ok(None),
             Resource::Buffer { layout, .. } => return Ok(Some(Self::Buffer(BufferForm::of(layout)))),
-            Resource::Texture { dimensions, class } => (*dimensions as usize, *class),
+            Resource::Texture { dimensions, class, .. } => (*dimensions as usize, *class),
+            _ => bail!("it cannot be made from a file"),
         };
         let (format, sampled) = match class {
             ImageClass::Storage { format, .. } => {

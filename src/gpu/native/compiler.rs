@@ -139,7 +139,7 @@ impl<'a> Objects<'a> {
                 Resource::Buffer { .. } => vk::DescriptorType::STORAGE_BUFFER,
                 Resource::Texture { class: naga::ImageClass::Storage { .. }, .. } => vk::DescriptorType::STORAGE_IMAGE,
                 Resource::Texture { .. } => vk::DescriptorType::SAMPLED_IMAGE,
-                Resource::Sampler => vk::DescriptorType::SAMPLER,
+                Resource::Sampler | Resource::ComparisonSampler => vk::DescriptorType::SAMPLER,
             };
             // Every Vulkan device has four sets, and wgpu allows 1,000 bindings in each.
             let (group, binding) = variable.slot.filter(|(group, binding)| *group < 4 && *binding < 1000)?;

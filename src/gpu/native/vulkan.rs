@@ -14,6 +14,10 @@ pub(crate) struct Importer {
     device: ash::Device,
     extension: external_memory_host::Device,
     memory: vk::PhysicalDeviceMemoryProperties,
+    /// Each import is one of the device's allocations, of which AMD's Windows driver allows 4,096.
+    max_imports: usize,
+    /// Each live import holds a clone.
+    imports: Arc<()>,
 }
 
 /// Whether the adapter has the extension `name`, and the Vulkan 1.1 that asking about it needs.
@@ -56,7 +60,15 @@ pub(crate) fn open_importing(
     let opened =
         unsafe { hal.open_with_callback(features, limits, &descriptor.memory_hints, Some(add_extension)) }.ok()?;
     let device = opened.device.raw_device().clone();
-    let importer = Importer { extension: external_memory_host::Device::new(instance, &device), device, memory };
+    let max_allocations = hal.physical_device_capabilities().properties().limits.max_memory_allocation_count;
+    let importer = Importer {
+        extension: external_memory_host::Device::new(instance, &device),
+        device,
+        memory,
+        // The other half is wgpu's.
+        max_imports: max_allocations as usize / 2,
+        imports: Arc::default(),
+    };
     // SAFETY: `opened` came from this adapter, with this descriptor.
     let (device, queue) = unsafe { adapter.create_device_from_hal(opened, descriptor) }.ok()?;
     Some((device, queue, importer))
@@ -72,6 +84,10 @@ impl Importer {
         usage: wgpu::BufferUsages,
     ) -> Option<wgpu::Buffer> {
         use vk::BufferUsageFlags as Usage;
+        let counted = self.imports.clone();
+        if Arc::strong_count(&counted) - 1 > self.max_imports {
+            return None;
+        }
         let mut external = vk::ExternalMemoryBufferCreateInfo::default().handle_types(HANDLE_TYPE);
         let copies = Usage::TRANSFER_SRC | Usage::TRANSFER_DST;
         let create = (vk::BufferCreateInfo::default().size(bytes).push_next(&mut external)).usage(
@@ -79,8 +95,13 @@ impl Importer {
         );
         // SAFETY: `create` is complete, and `device` keeps the raw device alive.
         let buffer = unsafe { self.device.create_buffer(&create, None) }.ok()?;
-        let mut owned =
-            Owned { device: self.device.clone(), buffer, memory: vk::DeviceMemory::null(), _pages: pages.clone() };
+        let mut owned = Owned {
+            device: self.device.clone(),
+            buffer,
+            memory: vk::DeviceMemory::null(),
+            _pages: pages.clone(),
+            _counted: counted,
+        };
 
         let pointer = pages.start().as_ptr().cast();
         let mut properties = vk::MemoryHostPointerPropertiesEXT::default();
@@ -124,6 +145,7 @@ struct Owned {
     buffer: vk::Buffer,
     memory: vk::DeviceMemory,
     _pages: Arc<Pages>,
+    _counted: Arc<()>,
 }
 
 impl Drop for Owned {
@@ -167,4 +189,27 @@ pub(crate) fn free_bytes(device: &wgpu::Device) -> Option<u64> {
         .filter(|(_, heap)| heap.flags.contains(vk::MemoryHeapFlags::DEVICE_LOCAL))
         .max_by_key(|(_, heap)| heap.size)?;
     Some(budget.heap_budget[heap].saturating_sub(budget.heap_usage[heap]))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::gpu::{Gpu, Tuning, adapter};
+
+    #[test]
+    fn past_the_drivers_count_of_allocations_memory_is_staged() {
+        let opened = open_importing(&adapter::choose(None).unwrap(), &Default::default());
+        let Some((device, queue, importer)) = opened else {
+            return assert!(!Gpu::open().unwrap().imports_host_memory());
+        };
+        let importer = Importer { max_imports: 3, ..importer };
+        let gpu = Gpu::assemble(device, queue, Some(importer), Some(Tuning::Discrete)).unwrap();
+        let mut buffers: Vec<_> = (0..5).map(|_| gpu.pinned::<u32>(4).unwrap()).collect();
+        let direct: Vec<bool> = buffers.iter().map(|buffer| crate::locate(buffer).direct).collect();
+        assert_eq!(direct, [true, true, true, false, false]);
+        crate::copy(&gpu.upload(&[7; 4]).unwrap(), &mut buffers[4]).unwrap();
+        assert_eq!(buffers[4].host().unwrap(), [7; 4]);
+        buffers.remove(0);
+        assert!(crate::locate(&gpu.pinned::<u32>(4).unwrap()).direct);
+    }
 }

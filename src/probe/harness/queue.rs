@@ -107,7 +107,7 @@ impl Queue {
         let ticket = timer.queue(|timestamps| launch.queue_in_order(launches, &self.order, Some(timestamps)))?;
         self.unread.push(self.batch.timings.len());
         self.batch.timings.push(None);
-        if self.waits_for_each_pass { self.gpu().wait_quietly(ticket) } else { Ok(()) }
+        if self.waits_for_each_pass { self.gpu().wait(ticket) } else { Ok(()) }
     }
 
     /// Has `job` time itself, on a GPU that has nothing else to do.

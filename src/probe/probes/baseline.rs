@@ -13,6 +13,6 @@ pub(crate) fn upload(gpu: &Gpu, target: &wgpu::Buffer, bytes: &[u8]) -> Result<(
 pub(crate) fn download(gpu: &Gpu, source: &wgpu::Buffer, bytes: u64) -> Result<Vec<u32>> {
     gpu.count(Counter::BusBytes, bytes);
     let staging = gpu.create_buffer(bytes, wgpu::BufferUsages::MAP_READ | wgpu::BufferUsages::COPY_DST)?;
-    gpu.wait(gpu.submit(|encoder| encoder.copy_buffer_to_buffer(source, 0, &staging, 0, bytes))?)?;
+    gpu.submit(&[], |encoder| encoder.copy_buffer_to_buffer(source, 0, &staging, 0, bytes))?.finish(gpu)?;
     gpu.read_mapped(&staging, bytes, |bytes| bytemuck::cast_slice(bytes).to_vec())
 }

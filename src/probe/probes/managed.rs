@@ -78,6 +78,11 @@ struct Contender<'a> {
 }
 
 impl Scenario<'_> {
+    fn managed(&self) -> Result<ManagedBuffer<u32>> {
+        let budget_bytes = if let Case::Oversubscribed(times) = self.case { self.bytes / times } else { self.bytes };
+        self.gpu.managed_within(self.bytes as usize / 4, budget_bytes)
+    }
+
     fn workgroup(&self) -> u32 {
         if self.case == Case::WarpAPage { 32 } else { 256 }
     }
@@ -108,7 +113,9 @@ impl<'a> Contender<'a> {
 
     /// One whole job. What the host does to the data first is not timed.
     fn once(&mut self) -> Result<Timing> {
-        let (&Scenario { gpu, case, bytes, .. }, scenario, ends) = (self.scenario, self.scenario, &mut self.ends);
+        let scenario = self.scenario;
+        let Scenario { gpu, case, bytes, .. } = *scenario;
+        let ends = &mut self.ends;
         match (&mut self.memory, case) {
             (Placement::Managed(buffer), Case::ReadMostly) => _ = buffer.host(..)?,
             (Placement::Managed(buffer), Case::Demand | Case::Prefetch | Case::WarpAPage | Case::Sparse) => {
@@ -122,7 +129,7 @@ impl<'a> Contender<'a> {
             match &mut self.memory {
                 Placement::Managed(buffer) => {
                     if case == Case::GpuInit {
-                        *buffer = gpu.managed(buffer.len())?;
+                        *buffer = scenario.managed()?;
                         scenario
                             .launch("count_up", bytes)
                             .bind("goal", Argument::from(&mut *buffer).untyped())
@@ -200,10 +207,8 @@ fn contests(context: &mut Context<'_>, cases: &[(&str, Case)]) -> Result<()> {
     let mut home = gpu.pinned(bytes as usize / 4)?;
     copy(&TestArray::of_noise(context.queue(), bytes, SEED)?.segments[0], &mut home)?;
     let kernel = context.queue().kernels().get_checked(wgsl!("managed.wgsl"))?;
-    let budget_bytes = gpu.managed_budget_bytes();
     for (&(name, case), left) in cases.iter().zip((1..=cases.len()).rev()) {
-        let outcome = contest(context, name, &Scenario { gpu, kernel: &kernel, case, bytes }, &home, 1.0 / left as f64);
-        gpu.set_managed_budget(budget_bytes).and(outcome)?;
+        contest(context, name, &Scenario { gpu, kernel: &kernel, case, bytes }, &home, 1.0 / left as f64)?;
     }
     Ok(())
 }
@@ -220,13 +225,12 @@ fn contest(
         context.skip(&id, "kernels cannot use managed pages in host memory on this adapter");
         return Ok(());
     }
-    let mut managed = gpu.managed(home.len())?;
+    let mut managed = scenario.managed()?;
     copy(home.host()?, managed.host_mut(..)?)?;
     match scenario.case {
         Case::ReadMostly => managed.advise(.., Advice::ReadMostly(true))?,
         Case::PreferredHost => managed.advise(.., Advice::PreferredLocation(Some(Location::Host)))?,
         Case::AccessedBy => managed.advise(.., Advice::AccessedBy(gpu, true))?,
-        Case::Oversubscribed(times) => gpu.set_managed_budget(scenario.bytes / times)?,
         _ => {}
     }
     let (count, len) = if let Case::Oversubscribed(times) = scenario.case {

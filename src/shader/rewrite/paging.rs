@@ -82,6 +82,8 @@ pub(crate) fn page(entry: &Entry, schemes: &[Scheme], most_selected: usize) -> R
             }
         }
         let mut pager = PagingPass { typed, paged: &paged, moved: &moved, most_selected, is_refused: false };
+        // A pointer with a name, as in `let p = &a[i]`, would keep the original variable in use.
+        builder.function.named_expressions.retain(|value, _| pager.paged(*value).is_none());
         builder.rebuild(&mut pager);
         if pager.is_refused {
             return Err(ShaderError::plain(

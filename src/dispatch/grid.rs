@@ -1,62 +1,12 @@
-//! Grids, and cutting one into dispatches that the adapter allows.
+//! Places in a grid, and cutting one into the parts that an adapter allows.
 
 use std::ops::Range;
 
 use crate::gpu::{Error, Result};
-use crate::memory::Region;
-
-/// One to three dimensions of a grid: made from a number, or an array of two or three.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Extent([i128; 3]);
-
-macro_rules! extents {
-    ($($number:ty),*) => {$(
-        impl From<$number> for Extent {
-            fn from(x: $number) -> Self {
-                [x, 1, 1].into()
-            }
-        }
-        impl From<[$number; 2]> for Extent {
-            fn from([x, y]: [$number; 2]) -> Self {
-                [x, y, 1].into()
-            }
-        }
-        impl From<[$number; 3]> for Extent {
-            fn from(extents: [$number; 3]) -> Self {
-                Self(extents.map(|extent| extent as i128))
-            }
-        }
-    )*};
-}
-
-extents!(i32, u32, u64, usize);
-
-#[derive(Clone)]
-pub(super) enum Grid {
-    Threads(Extent),
-    Groups(Extent),
-    Indirect(Region),
-}
-
-impl Extent {
-    /// Workgroups of `size` that cover this extent, which counts invocations if `in_threads`.
-    pub(super) fn groups(self, size: [u32; 3], in_threads: bool) -> Result<[u32; 3]> {
-        let mut groups = [0; 3];
-        for (axis, count) in groups.iter_mut().enumerate() {
-            let size = u64::from(size[axis]);
-            let wanted = u64::try_from(self.0[axis]).ok().map(|n| if in_threads { n.div_ceil(size) } else { n });
-            *count = (wanted.filter(|groups| groups.saturating_mul(size) <= 1 << 32).and_then(|n| n.try_into().ok()))
-                .ok_or_else(|| {
-                Error::Launch(format!("a grid of {:?} is negative or overflows WGSL's 32-bit ids", self.0))
-            })?;
-        }
-        Ok(groups)
-    }
-}
 
 /// One dispatch of a larger grid.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Part {
+pub(super) struct GridPart {
     pub(super) first: [u32; 3],
     pub(super) count: [u32; 3],
 }
@@ -75,9 +25,22 @@ pub(crate) fn position(linear: u64, extents: [u32; 3]) -> [u32; 3] {
     [linear % width, linear / width % height, linear / width / height].map(|along| along as u32)
 }
 
+/// The first and last id along each axis of a box around `workgroups`, which must not be empty.
+pub(super) fn bounding_box(groups: [u32; 3], workgroups: &Range<u64>) -> [[u32; 3]; 2] {
+    let mut first = position(workgroups.start, groups);
+    let mut last = position(workgroups.end - 1, groups);
+    for axis in (0..2).rev() {
+        if first[axis + 1..] != last[axis + 1..] {
+            first[axis] = 0;
+            last[axis] = groups[axis] - 1;
+        }
+    }
+    [first, last]
+}
+
 /// Cuts the workgroups of `range` into parts within `limit`, in ascending linear order, so that a workgroup
 /// never waits on one that has yet to be dispatched.
-pub(super) fn cut(groups: [u32; 3], mut range: Range<u64>, limit: u32) -> Result<Vec<Part>> {
+pub(super) fn cut(groups: [u32; 3], mut range: Range<u64>, limit: u32) -> Result<Vec<GridPart>> {
     let mut parts = Vec::new();
     while !range.is_empty() {
         if parts.len() as u64 == MAX_PARTS {
@@ -85,7 +48,10 @@ pub(super) fn cut(groups: [u32; 3], mut range: Range<u64>, limit: u32) -> Result
                 "a grid of {groups:?} workgroups needs over {MAX_PARTS} dispatches; use a smaller one"
             )));
         }
-        let (first, mut count, mut left) = (position(range.start, groups), [1; 3], range.end - range.start);
+        let first = position(range.start, groups);
+        let mut count = [1; 3];
+        // In units of whole rows, and then of whole planes.
+        let mut left = range.end - range.start;
         for axis in 0..3 {
             count[axis] = left.min((groups[axis] - first[axis]).min(limit).into()) as u32;
             if count[axis] < groups[axis] {
@@ -94,7 +60,7 @@ pub(super) fn cut(groups: [u32; 3], mut range: Range<u64>, limit: u32) -> Result
             left /= u64::from(groups[axis]);
         }
         range.start += volume(count);
-        parts.push(Part { first, count });
+        parts.push(GridPart { first, count });
     }
     Ok(parts)
 }
@@ -109,7 +75,7 @@ mod tests {
             for margin in [0, 7] {
                 let (mut next, end) =
                     (margin.min(volume(groups) as u32), (volume(groups) as u32).saturating_sub(margin));
-                for Part { first, count } in cut(groups, next.into()..end.into(), 4).unwrap() {
+                for GridPart { first, count } in cut(groups, next.into()..end.into(), 4).unwrap() {
                     assert!(count.iter().all(|n| (1..=4).contains(n)));
                     for (z, y, x) in (0..count[2])
                         .flat_map(|z| (0..count[1]).flat_map(move |y| (0..count[0]).map(move |x| (z, y, x))))
@@ -125,9 +91,6 @@ mod tests {
 
     #[test]
     fn impossible_grids_are_refused() {
-        assert!(Extent::from(-1).groups([64, 1, 1], true).is_err());
-        assert!(Extent::from(1_u64 << 27).groups([64, 1, 1], false).is_err());
-        assert_eq!(Extent::from([65, 3]).groups([64, 2, 1], true).unwrap(), [2, 2, 1]);
         assert!(cut([u32::MAX; 3], 0..u64::MAX, 65_535).is_err());
     }
 }
