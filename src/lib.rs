@@ -1,17 +1,22 @@
 #![doc = include_str!("../README.md")]
 
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
 mod dispatch;
 mod gpu;
 pub mod hardware;
+#[cfg(feature = "job")]
+pub mod job;
 mod launch;
 mod managed;
 mod memory;
 pub mod probe;
 pub mod profile;
+#[cfg(feature = "report")]
 pub mod report;
 pub mod shader;
 
-pub use gpu::host::zeroed_bytes;
 pub use gpu::{
     Activity, ActivityKind, AdapterInfo, AdapterKind, Clock, Error, Event, Gpu, KernelResources, Options, Result,
     Timeline, Timing, Total, Tuning, adapters, kernel_resources,
@@ -37,3 +42,7 @@ pub mod kind {
 #[cfg(doctest)]
 #[doc = concat!(include_str!("../docs/library.md"), include_str!("../docs/profiling.md"))]
 struct ExamplesInDocs;
+
+#[cfg(doctest)]
+#[doc = include_str!("../tests/refused_programs.md")]
+struct RefusedPrograms;

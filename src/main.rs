@@ -1,7 +1,5 @@
 //! The `gpumem` command.
 
-mod cli;
-
 fn main() -> std::process::ExitCode {
-    cli::main()
+    gpumem::cli::main()
 }

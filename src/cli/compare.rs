@@ -2,13 +2,13 @@
 
 use std::path::PathBuf;
 
+use crate::report::{Comparison, Report};
 use anyhow::{Context, Result, ensure};
-use gpumem::report::{Comparison, Report};
 use rayon::prelude::*;
 
 use super::CheckFailed;
-use super::files::read_result;
 use super::outputs::{Forms, Outputs};
+use super::saved::read_result;
 
 pub const DEFAULT_THRESHOLD_PERCENT: f64 = 10.0;
 

@@ -1,12 +1,12 @@
 //! The arguments that turn a WGSL file into one entry point.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use gpumem::shader::{Preprocessor, Source};
 
-use super::files::read_text;
+use crate::job::Preprocessing;
+use crate::job::notation::override_value;
 
 #[derive(clap::Args)]
 pub struct KernelChoice {
@@ -15,7 +15,7 @@ pub struct KernelChoice {
     pub entry: Option<String>,
     /// Set an override
     #[arg(long, value_name = "OVERRIDE=VALUE", value_parser = assignment)]
-    pub set: Vec<(String, String)>,
+    set: Vec<(String, String)>,
     /// Define a preprocessor macro
     #[arg(long, value_name = "NAME[=VALUE]")]
     define: Vec<String>,
@@ -29,22 +29,21 @@ pub fn assignment(text: &str) -> Result<(String, String)> {
     Ok((name.trim().into(), value.trim().into()))
 }
 
-pub fn override_value(name: &str, text: &str) -> Result<(String, f64)> {
-    let number = text.parse::<bool>().map(f64::from).or_else(|_| text.trim_end_matches(['u', 'i', 'f']).parse());
-    Ok((name.into(), number.with_context(|| format!("override `{name}`: `{text}` is not a number, true or false"))?))
-}
-
 impl KernelChoice {
+    /// Whether it names no entry point and no override.
+    pub fn is_default(&self) -> bool {
+        self.entry.is_none() && self.set.is_empty()
+    }
+
     pub fn overrides(&self) -> Result<BTreeMap<String, f64>> {
         self.set.iter().map(|(name, value)| override_value(name, value)).collect()
     }
 
-    /// The command line's macros win over those in `preprocessor`.
-    pub fn source(&self, path: &Path, preprocessor: Preprocessor) -> Result<Source> {
+    pub fn preprocessing(&self) -> Preprocessing {
         let defines = self.define.iter().map(|define| define.split_once('=').unwrap_or((define, "1")));
-        let preprocessor =
-            defines.fold(preprocessor.reader(read_text), |all, (name, value)| all.define(name.trim(), value));
-        let text = read_text(path).with_context(|| format!("cannot read {}", path.display()))?;
-        Ok(self.include.iter().fold(preprocessor, Preprocessor::include).expand(path, &text)?)
+        Preprocessing {
+            defines: defines.map(|(name, value)| (name.trim().into(), value.into())).collect(),
+            folders: self.include.clone(),
+        }
     }
 }

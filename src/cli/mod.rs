@@ -1,25 +1,33 @@
 //! Arguments, files and progress. Everything else is the library's.
 
 mod compare;
-mod data;
-mod files;
+mod interrupt;
+mod job;
 mod kernel;
 mod levels;
 mod occupancy;
 mod outputs;
 mod privacy;
 mod probe;
+mod profile;
 mod query;
 mod report;
 mod run;
+mod saved;
 
 use std::io::Write;
 use std::process::ExitCode;
 
+use crate::job::JobError;
+use crate::job::notation::count;
+use crate::report::{Saved, printable};
+use crate::{Error, Gpu, Options, Tuning};
 use clap::{Args, CommandFactory, Parser, Subcommand};
-use gpumem::hardware::{GIB, KIB, MIB};
-use gpumem::report::{Saved, printable};
-use gpumem::{Error, Gpu, Options, Tuning};
+
+const CHECK_FAILED_STATUS: u8 = 1;
+const BAD_INPUT_STATUS: u8 = 2;
+/// As shells report a SIGINT.
+const INTERRUPTED_STATUS: u8 = 130;
 
 /// CUDA's memory hierarchy, on any GPU. With no command, maps the best adapter.
 #[derive(Parser)]
@@ -53,7 +61,7 @@ enum Command {
     /// Launch WGSL kernels on files or generated data, and time them
     Run(run::Arguments),
     /// Find races, accesses out of bounds, bank conflicts and poor coalescing in WGSL kernels
-    Profile(run::profile::Arguments),
+    Profile(profile::Arguments),
     /// Show a saved result again, in any form
     Report(report::Arguments),
     /// Set saved results side by side, and find regressions and outliers
@@ -98,15 +106,33 @@ impl DeviceChoice {
         Options { adapter, tuning: self.tuning, pin_driver_threads: true, ..Options::default() }
     }
 
-    fn open(&self) -> gpumem::Result<Gpu> {
+    fn open(&self) -> crate::Result<Gpu> {
         Gpu::open_with(&self.options())
     }
 }
 
+/// All of the `gpumem` command. It must be called before any thread starts.
 pub fn main() -> ExitCode {
     let arguments = Arguments::parse();
     quieten_mesa();
-    let outcome = match arguments.command.unwrap_or(Command::Probe(arguments.probe)) {
+    let outcome = execute(arguments.command.unwrap_or(Command::Probe(arguments.probe)));
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    tell("error", &format!("{error:#}"));
+    let gpu_error = error.downcast_ref().or_else(|| error.downcast_ref::<JobError>()?.gpu_error());
+    ExitCode::from(match gpu_error {
+        Some(Error::Timeout(_)) => interrupt::exit_now(BAD_INPUT_STATUS),
+        Some(Error::WrongResult { .. }) => CHECK_FAILED_STATUS,
+        Some(Error::Interrupted) => INTERRUPTED_STATUS,
+        _ if error.is::<CheckFailed>() => CHECK_FAILED_STATUS,
+        _ => BAD_INPUT_STATUS,
+    })
+}
+
+fn execute(command: Command) -> anyhow::Result<()> {
+    if !matches!(command, Command::Probe(_)) {
+        interrupt::handle_ctrl_c(None)?;
+    }
+    match command {
         Command::Probe(arguments) => probe::run(&arguments),
         Command::Query(arguments) => query::run(&arguments),
         Command::Occupancy(arguments) => occupancy::run(&arguments),
@@ -114,22 +140,14 @@ pub fn main() -> ExitCode {
         Command::Run(arguments) => run::run(&arguments),
         Command::Report(arguments) => report::run(&arguments),
         Command::Compare(arguments) => compare::run(&arguments),
-        Command::Schema => files::print(&Saved::schema()),
+        Command::Schema => outputs::print(&Saved::schema()),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "gpumem", &mut script);
-            files::print(&String::from_utf8_lossy(&script))
+            outputs::print(&String::from_utf8_lossy(&script))
         }
-        Command::Profile(arguments) => run::profile::run(&arguments),
-    };
-    let Err(error) = outcome else { return ExitCode::SUCCESS };
-    tell("error", &format!("{error:#}"));
-    ExitCode::from(match error.downcast_ref() {
-        Some(Error::WrongResult { .. }) => 1,
-        Some(Error::Interrupted) => 130,
-        _ if error.is::<CheckFailed>() => 1,
-        _ => 2,
-    })
+        Command::Profile(arguments) => profile::run(&arguments),
+    }
 }
 
 /// Without a desktop, Mesa's layer for picking the display's GPU has no work but to print errors.
@@ -141,27 +159,6 @@ fn quieten_mesa() {
         // SAFETY: no other thread has started yet.
         unsafe { std::env::set_var("NODEVICE_SELECT", "1") };
     }
-}
-
-/// A whole number, perhaps as `1_000`, `1e6`, `4k` (4,000) or `8Mi` (8 × 2²⁰).
-fn count(text: &str) -> anyhow::Result<u64> {
-    let digits = text.trim().trim_end_matches(char::is_alphabetic);
-    let scale = match text.trim()[digits.len()..].to_lowercase().as_str() {
-        "" => 1.0,
-        "k" => 1e3,
-        "m" => 1e6,
-        "g" => 1e9,
-        "ki" => KIB as f64,
-        "mi" => MIB as f64,
-        "gi" => GIB as f64,
-        _ => f64::NAN,
-    };
-    let value = digits.replace('_', "").parse::<f64>().unwrap_or(f64::NAN) * scale;
-    anyhow::ensure!(
-        (value - value.round()).abs() < 1e-6 && (0.0..1e15).contains(&value),
-        "`{text}` is not a count such as 1024, 1M or 8Mi"
-    );
-    Ok(value.round() as u64)
 }
 
 /// Bytes, perhaps as `8KiB`, `8KB` or `8k`: sizes of memory are binary, however they are spelt.
@@ -176,4 +173,10 @@ fn size(text: &str) -> anyhow::Result<u64> {
 fn tell(kind: &str, message: &str) {
     let style = anstyle::Style::new().bold();
     let _ = writeln!(anstream::stderr(), "{style}{kind}:{style:#} {}", printable(message));
+}
+
+fn tell_notes(notes: &[String]) {
+    for note in notes {
+        tell("note", note);
+    }
 }

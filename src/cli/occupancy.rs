@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
+use crate::hardware::{Architecture, Block};
+use crate::report::{KernelOccupancy, Report};
+use crate::shader::{Entry, Preprocessor, Shader};
+use crate::{KernelResources, kernel_resources};
 use anyhow::{Context, Result, ensure};
-use gpumem::hardware::{Architecture, Block};
-use gpumem::report::{KernelOccupancy, Report};
-use gpumem::shader::{Entry, Preprocessor, Shader};
-use gpumem::{KernelResources, kernel_resources};
 
 use super::kernel::KernelChoice;
 use super::outputs::{Forms, Outputs};
@@ -51,14 +51,14 @@ fn saturated(value: u64) -> u32 {
 impl Arguments {
     fn entry(&self) -> Result<Option<Entry>> {
         let Some(file) = &self.file else { return Ok(None) };
-        let source = self.kernel.source(file, Preprocessor::default())?;
+        let source = self.kernel.preprocessing().source(file, Preprocessor::default())?;
         self.outputs.check(Forms::Common, &Vec::from_iter(source.files()))?;
         let shader = Shader::parse(source, naga::valid::Capabilities::all())?;
         Ok(Some(shader.entry(self.kernel.entry.as_deref(), &Vec::from_iter(self.kernel.overrides()?))?))
     }
 
     fn adapter_name(&self) -> Result<String> {
-        Ok(gpumem::query::query(self.adapter.adapter.as_deref())?.adapters.swap_remove(0).adapter.name)
+        Ok(crate::query::query(self.adapter.adapter.as_deref())?.adapters.swap_remove(0).adapter.name)
     }
 
     /// One vendor's register count says nothing about another's.

@@ -1,12 +1,13 @@
 //! Where a command's result goes, and in which forms.
 
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
+use crate::report::{Report, Saved};
 use anyhow::{Context, Result, ensure};
-use gpumem::report::{Report, Saved};
 
-use super::files::{check_outputs, is_dash, print, save};
 use super::privacy::without_home;
+use crate::job::files::{check_outputs, is_stdout, save, unless_closed};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Output (\"-\" is stdout, in place of the text)")]
@@ -75,7 +76,7 @@ impl Outputs {
 
     /// Each output is tried even if another fails, since the result may have been costly.
     pub fn deliver_saved(&self, saved: &Saved, is_stdout_free: bool) -> Result<()> {
-        let printed = if is_stdout_free && !self.paths().any(is_dash) { print(&saved.text()) } else { Ok(()) };
+        let printed = if is_stdout_free && !self.paths().any(is_stdout) { print(&saved.text()) } else { Ok(()) };
         let private = self.paths().next().and_then(|_| without_home(saved));
         let write = |(path, render): (&Path, Render)| {
             let text = render(private.as_ref().unwrap_or(saved))
@@ -84,6 +85,11 @@ impl Outputs {
         };
         self.wanted().map(write).fold(Ok(()), Result::and).and(printed)
     }
+}
+
+pub fn print(text: &str) -> Result<()> {
+    let mut stdout = anstream::stdout();
+    unless_closed(stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush())).context("cannot write to stdout")
 }
 
 pub fn with_command(report: Report) -> Saved {

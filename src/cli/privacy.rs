@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use gpumem::report::Saved;
+use crate::report::Saved;
 use serde_json::Value;
 
 /// How Windows may start a full path.

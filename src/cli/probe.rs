@@ -3,15 +3,15 @@
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use crate::probe::{self, Effort, Group, Observer, Outcome, Plan};
+use crate::report::{Comparison, Report};
+use crate::{Error, Gpu, Options};
 use anyhow::Result;
-use gpumem::probe::{self, Effort, Group, Observer, Outcome, Plan};
-use gpumem::report::{Comparison, Report};
-use gpumem::{Error, Gpu, Options};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::compare::DEFAULT_THRESHOLD_PERCENT;
 use super::outputs::{Forms, Outputs};
-use super::{DeviceChoice, tell};
+use super::{DeviceChoice, interrupt, tell};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -45,7 +45,7 @@ impl Observer for ProgressDisplay {
 
 pub fn run(arguments: &Arguments) -> Result<()> {
     let is_all = arguments.device.adapter.is_all();
-    let adapters = if is_all { gpumem::query::query(None)?.adapters.len() } else { 1 };
+    let adapters = if is_all { crate::query::query(None)?.adapters.len() } else { 1 };
     arguments.outputs.check(if adapters > 1 { Forms::Common } else { Forms::Benchmark }, &[])?;
     let effort = match (arguments.quick, arguments.thorough) {
         (true, _) => Effort::Quick,
@@ -53,13 +53,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         _ => Effort::Default,
     };
     let plan = Plan { groups: arguments.only.clone(), effort, ..Plan::default() };
-    let interrupt = plan.interrupt.clone();
-    ctrlc::set_handler(move || {
-        // A second Ctrl-C is for a driver that hangs.
-        if interrupt.swap(true, Ordering::Relaxed) {
-            std::process::exit(130);
-        }
-    })?;
+    interrupt::handle_ctrl_c(Some(plan.interrupt.clone()))?;
     let options = |index: usize| match is_all {
         true => Options { adapter: Some(index.to_string()), ..arguments.device.options() },
         false => arguments.device.options(),

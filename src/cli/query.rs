@@ -1,7 +1,7 @@
 //! `gpumem query`.
 
+use crate::report::Report;
 use anyhow::Result;
-use gpumem::report::Report;
 
 use super::AdapterChoice;
 use super::outputs::{Forms, Outputs};
@@ -18,5 +18,5 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments) -> Result<()> {
     arguments.outputs.check(Forms::Common, &[])?;
     let only = arguments.adapter.adapter.as_deref().filter(|_| !arguments.adapter.is_all());
-    arguments.outputs.deliver(Report::Query(gpumem::query::query(only)?))
+    arguments.outputs.deliver(Report::Query(crate::query::query(only)?))
 }

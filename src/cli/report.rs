@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::files::read_result;
 use super::outputs::{Forms, Outputs};
+use super::saved::read_result;
 
 #[derive(clap::Args)]
 #[group(skip)]

@@ -72,6 +72,21 @@ impl BoundResource {
         }
     }
 
+    /// Whether they have any memory in common.
+    pub(crate) fn overlaps(&self, other: &Self) -> bool {
+        fn meet<T: Ord>(a: &Range<T>, b: &Range<T>) -> bool {
+            a.start < b.end && b.start < a.end
+        }
+        match (self, other) {
+            (Self::Buffer(a), Self::Buffer(b)) => a.shares_allocation(b) && meet(&a.byte_range(), &b.byte_range()),
+            (Self::Managed { id: a, .. }, Self::Managed { id: b, .. }) => a == b,
+            (Self::Texture(a), Self::Texture(b)) => {
+                a.image.texture == b.image.texture && meet(&a.levels, &b.levels) && meet(&a.layers, &b.layers)
+            }
+            _ => false,
+        }
+    }
+
     /// What `variable` sees of it. A type of fixed size sees only the start of a larger buffer.
     pub(super) fn bytes_seen_by(&self, variable: &Variable) -> u64 {
         match &variable.resource {

@@ -3,7 +3,6 @@
 use std::time::Instant;
 
 use parking_lot::Mutex;
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use wgpu::BufferUsages;
 
@@ -13,7 +12,8 @@ use super::{Gpu, Result, Submission, Ticket};
 const STRIKES: u32 = 3;
 
 /// What a time was read from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum Clock {
     /// The GPU's timestamps around the work.

@@ -4,12 +4,19 @@ use std::collections::BTreeMap;
 
 use naga::back::spv;
 use naga::proc::{BoundsCheckPolicies, BoundsCheckPolicy};
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Error, Gpu, Result, native};
 use crate::hardware::Vendor;
 use crate::shader::{Entry, on_deep_stack};
+
+/// An entry point in the form that Vulkan takes.
+#[cfg_attr(target_vendor = "apple", expect(dead_code, reason = "no driver there tells statistics"))]
+pub(crate) struct Spirv {
+    pub(crate) entry: Entry,
+    pub(crate) words: Vec<u32>,
+    pub(crate) capabilities: Vec<spv::Capability>,
+}
 
 /// A driver's answer, in its own words.
 pub(crate) struct Executable {
@@ -20,7 +27,8 @@ pub(crate) struct Executable {
 }
 
 /// The resources of a compiled kernel, like `cudaFuncAttributes`. What a driver does not tell is `None`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
 pub struct KernelResources {
     /// The device that it was compiled for.
     pub device: String,
@@ -49,12 +57,12 @@ pub fn kernel_resources(entry: &Entry, device: Option<&str>) -> Result<KernelRes
 /// [`kernel_resources`] for several kernels, on one device: opening it may take longer than compiling them.
 pub(crate) fn resources_of_each(entries: &[&Entry], device: Option<&str>) -> Result<Vec<KernelResources>> {
     on_deep_stack(|| {
-        let modules = entries.iter().map(|entry| Ok((*entry, spirv_of(entry)?))).collect::<Result<Vec<_>>>()?;
+        let modules = entries.iter().map(|entry| spirv_of(entry)).collect::<Result<Vec<_>>>()?;
         let wanted = |name: &str| device.is_none_or(|part| name.to_lowercase().contains(&part.to_lowercase()));
         let executables = native::compile(&modules, &wanted).ok_or_else(|| {
             Error::Unsupported("no driver here tells register counts (VK_KHR_pipeline_executable_properties)".into())
         })?;
-        Ok(executables.into_iter().map(resources_of).collect())
+        Ok(executables?.into_iter().map(resources_of).collect())
     })
 }
 
@@ -65,17 +73,23 @@ impl Gpu {
     }
 }
 
-fn spirv_of(entry: &Entry) -> Result<Vec<u32>> {
+fn spirv_of(entry: &Entry) -> Result<Spirv> {
+    let entry = entry.reflected_again()?;
     let restrict = BoundsCheckPolicy::Restrict;
     let options = spv::Options {
         lang_version: (1, 3),
         flags: spv::WriterFlags::empty(),
         // Buffers are left to the device's robust access, as wgpu leaves them.
         bounds_check_policies: BoundsCheckPolicies { index: restrict, image_load: restrict, ..Default::default() },
+        use_storage_input_output_16: false,
         ..Default::default()
     };
-    spv::write_vec(&entry.module, &entry.info, &options, None)
-        .map_err(|error| Error::Unsupported(format!("the kernel has no SPIR-V form: {error}")))
+    let no_form = |error| Error::Unsupported(format!("the kernel has no SPIR-V form: {error}"));
+    let mut writer = spv::Writer::new(&options).map_err(no_form)?;
+    let mut words = Vec::new();
+    writer.write(&entry.module, &entry.info, None, &None, &mut words).map_err(no_form)?;
+    let capabilities = writer.get_capabilities_used().iter().copied().collect();
+    Ok(Spirv { entry, words, capabilities })
 }
 
 fn resources_of(executable: Executable) -> KernelResources {

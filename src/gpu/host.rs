@@ -94,7 +94,7 @@ fn advise_huge_pages(_start: *mut u8, _bytes: usize) {}
 
 /// `len` zero bytes to load a large array into. It is refused if the system lacks the memory, where `vec!` would
 /// abort or be killed later, and it is fast to fill.
-pub fn zeroed_bytes(len: usize) -> Result<Vec<u8>> {
+pub(crate) fn zeroed_bytes(len: usize) -> Result<Vec<u8>> {
     ensure_available(len as u64)?;
     let mut zeros = bytemuck::try_zeroed_vec(len).map_err(|()| Error::out_of_memory(len as u64, "host memory"))?;
     prefer_huge_pages(&mut zeros);

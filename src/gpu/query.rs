@@ -1,6 +1,5 @@
 //! What each adapter says of itself, as CUDA's deviceQuery shows it. No device is opened.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use wgpu::Features;
 
@@ -8,14 +7,16 @@ use super::support::{CudaFeature, cuda_features};
 use super::{AdapterInfo, Error, Result, Tuning, adapter, native};
 
 /// Every adapter, best first.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
 pub struct Query {
     /// A position in this list is the index that selects the adapter.
     pub adapters: Vec<Properties>,
 }
 
 /// One adapter's own account of itself, like `cudaDeviceProp`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
 pub struct Properties {
     /// The index that selects it.
     pub index: usize,
@@ -35,7 +36,8 @@ pub struct Properties {
 }
 
 /// One thing that a driver may report.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
 pub struct Property {
     /// wgpu's name, where it has one.
     pub name: String,
@@ -48,7 +50,8 @@ pub struct Property {
 }
 
 /// A pool of memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
 pub struct Heap {
     /// Its size.
     pub bytes: u64,
@@ -57,7 +60,8 @@ pub struct Heap {
 }
 
 /// A way to allocate from a [`Heap`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
 #[expect(missing_docs, reason = "Vulkan's names for them")]
 pub struct MemoryType {
     pub heap: u32,

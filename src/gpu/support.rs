@@ -1,6 +1,5 @@
 //! Each of CUDA's memory features on an adapter: native, emulated or impossible, and why.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use wgpu::Features;
 
@@ -8,7 +7,8 @@ use super::Tuning;
 use crate::hardware::Bytes;
 
 /// How a feature of CUDA's can be had.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum Support {
     /// The hardware does it.
@@ -20,7 +20,8 @@ pub enum Support {
 }
 
 /// One of CUDA's memory features, on one adapter.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
 pub struct CudaFeature {
     /// The feature, as CUDA's guide calls it.
     pub name: String,

@@ -5,7 +5,6 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use parking_lot::Mutex;
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Clock, Counter, Gpu, Result, Timing};
@@ -17,7 +16,8 @@ thread_local! {
 }
 
 /// What an [`Activity`] did.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 #[expect(missing_docs, reason = "CUDA's names for them")]
 pub enum ActivityKind {
@@ -30,7 +30,8 @@ pub enum ActivityKind {
 }
 
 /// One copy or kernel.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
 pub struct Activity {
     /// A kernel, or the direction of a copy.
     pub kind: ActivityKind,
@@ -47,7 +48,8 @@ pub struct Activity {
 }
 
 /// All activities of one kind and name.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
 #[expect(missing_docs, reason = "nvprof's summary columns")]
 pub struct Total {
     pub kind: ActivityKind,
@@ -63,7 +65,8 @@ pub struct Total {
 }
 
 /// What ran between [`Gpu::start_timeline`] and [`Gpu::stop_timeline`].
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
 #[serde(transparent)]
 pub struct Timeline {
     /// In order, and never overlapping.
@@ -89,7 +92,7 @@ impl Timeline {
                     average_seconds: seconds / calls.len() as f64,
                     min_seconds: times().fold(f64::INFINITY, f64::min),
                     max_seconds: times().fold(0.0, f64::max),
-                    bytes: calls.iter().map(|call| call.bytes).sum(),
+                    bytes: calls.iter().map(|call| call.bytes).fold(0, u64::saturating_add),
                 }
             })
             .collect();

@@ -6,7 +6,6 @@
 use std::ops::RangeInclusive;
 use std::sync::OnceLock;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{AdapterInfo, AdapterKind, Gpu};
@@ -16,7 +15,8 @@ use crate::hardware::{KIB, MIB};
 ///
 /// By default it is the adapter's own. Another runs that kind's code on this adapter: the results are the same, but
 /// the speeds say nothing about either.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
 #[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 #[serde(rename_all = "lowercase")]
 pub enum Tuning {

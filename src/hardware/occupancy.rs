@@ -1,6 +1,5 @@
 //! How many blocks of a kernel fit on one SM, and what holds that number down.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::architecture::Multiprocessor;
@@ -10,7 +9,8 @@ use super::{Architecture, Bytes};
 const MAX_THREADS: u32 = 1024;
 
 /// What one block of a kernel takes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
 pub struct Block {
     /// Invocations in a workgroup.
     pub threads: u32,
@@ -23,7 +23,8 @@ pub struct Block {
 }
 
 /// What an SM can run out of.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum Limit {
     /// Slots for warps, or the most threads in a block.
@@ -37,7 +38,8 @@ pub enum Limit {
 }
 
 /// How well a [`Block`] fills an SM.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
 pub struct Occupancy {
     /// The architecture's name.
     pub arch: String,

@@ -1,10 +1,10 @@
 //! GPU makers.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// Who designed a GPU. It settles how caches are named and grouped, never their sizes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
 #[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 #[serde(rename_all = "lowercase")]
 #[expect(missing_docs, reason = "company names")]

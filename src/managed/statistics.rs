@@ -1,6 +1,5 @@
 //! What managed memory tells of itself.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// Where the pages of a range are.
@@ -18,7 +17,8 @@ pub struct Residency {
 }
 
 /// What has moved for one buffer, as nvprof counts it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Migrations {
     /// Uploaded.

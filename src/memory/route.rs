@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use bytemuck::Pod;
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use wgpu::WriteOnly;
 
@@ -19,7 +18,8 @@ use crate::gpu::{
 };
 
 /// The way that a [`copy`](crate::copy) went.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Route {

@@ -1,6 +1,5 @@
 //! What a run of the probes found.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::levels::Levels;
@@ -8,7 +7,8 @@ use super::{Effort, Estimate};
 use crate::gpu::{AdapterInfo, Tuning};
 
 /// One adapter's memory hierarchy.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
 pub struct Map {
     /// What was measured.
     pub adapter: AdapterInfo,
@@ -42,7 +42,8 @@ pub struct Map {
 }
 
 /// How other work, or falling clocks, slowed the reference kernel that runs between samples.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
 pub struct Disturbance {
     /// The part of all samples beside which it was slow, from 0 to 1.
     pub slow_share: f64,
@@ -51,7 +52,8 @@ pub struct Disturbance {
 }
 
 /// Counts of a run's work. Unlike its time, they tell what it would take on another machine.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
 pub struct Cost {
     /// Times that the host waited for the GPU.
     pub round_trips: u64,
@@ -72,7 +74,8 @@ pub struct Cost {
 }
 
 /// Sizes that the driver reports.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
 pub struct Limits {
     /// Shared memory that one workgroup may use.
     pub workgroup_bytes: u64,
@@ -85,7 +88,8 @@ pub struct Limits {
 }
 
 /// One figure.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
 pub struct Measurement {
     /// Its group, a dot, and its name.
     pub id: String,
@@ -101,7 +105,8 @@ pub struct Measurement {
 }
 
 /// A figure against a parameter.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
 pub struct Curve {
     /// Its group, a dot, and its name.
     pub id: String,
@@ -114,7 +119,8 @@ pub struct Curve {
 }
 
 /// One point of a [`Curve`].
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
 pub struct Point {
     /// The parameter.
     pub x: u64,
@@ -124,7 +130,8 @@ pub struct Point {
 }
 
 /// Something inferred from measurements.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
 pub struct Conclusion {
     /// Its group, a dot, and its name.
     pub id: String,
@@ -135,7 +142,8 @@ pub struct Conclusion {
 }
 
 /// A probe or figure that was left out.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
 pub struct Skipped {
     /// The figure's id, or the start that several share.
     pub id: String,

@@ -144,7 +144,9 @@ impl Launch<'_> {
         let subject = Subject { source, entry, legend: &legend, arch: &arch, options, groups, bound };
         let (evidence, occupancy) = (&traced.evidence, occupancy(gpu.info(), entry, &arch, compiled.as_ref()));
         gaps.extend(what_was_missed(&subject, &traced));
-        let incomplete = |position, message| Finding::new(Rule::Incomplete, Severity::Note, position, message);
+        let has_checked_nothing = evidence.groups == 0 && volume(groups) > 0;
+        let severity = if has_checked_nothing { Severity::Error } else { Severity::Note };
+        let incomplete = |position, message| Finding::new(Rule::Incomplete, severity, position, message);
         let mut findings =
             [errors::findings(&subject, evidence), advice::findings(&subject, &evidence.tallies)].concat();
         findings.extend(occupancy.as_ref().and_then(|occupancy| advice::low_occupancy(&subject, occupancy)));
@@ -175,6 +177,7 @@ impl Launch<'_> {
             kernels: vec![KernelSummary {
                 name,
                 file,
+                fingerprint: dispatch.program.id.fingerprint.clone(),
                 seconds,
                 workgroups_traced,
                 workgroups_launched,
@@ -198,6 +201,7 @@ fn trace_grid(
     options: &Options,
 ) -> Result<(Legend, Traced, Vec<String>)> {
     check_textures(dispatch)?;
+    check_aliases(dispatch)?;
     let (traced_entry, legend) = on_deep_stack(|| trace(dispatch.entry()))?;
     let traced_program = dispatch.program.rewritten(traced_entry)?;
     let watch = Watch::of(&legend);
@@ -214,6 +218,17 @@ fn check_textures(dispatch: &Dispatch) -> Result<()> {
             && (class.is_multisampled() || texture.levels.len() > 1 || ![D1, D2, D3].contains(view))
         {
             return Err(Error::Unsupported(format!("`{}` has several layers, mip levels or samples", variable.name)));
+        }
+    }
+    Ok(())
+}
+
+/// A trace knows memory by its variable, and so would miss a race between two that are the same memory.
+fn check_aliases(dispatch: &Dispatch) -> Result<()> {
+    for (writer, written) in dispatch.slots().filter(|(variable, _)| variable.written) {
+        let mut others = dispatch.slots().filter(|(variable, _)| variable.name != writer.name);
+        if let Some((alias, _)) = others.find(|(_, resource)| resource.overlaps(written)) {
+            return Err(Error::Unsupported(format!("`{}` and `{}` are the same memory", writer.name, alias.name)));
         }
     }
     Ok(())

@@ -1,15 +1,18 @@
 //! What a profile found.
 
-use schemars::JsonSchema;
+use std::collections::{HashMap, HashSet};
+
 use serde::{Deserialize, Serialize};
 
 use super::{MemorySpace, Op};
 use crate::gpu::{AdapterInfo, Timeline, Tuning};
 use crate::hardware::Occupancy;
+use crate::shader::{KernelId, KernelNames};
 
 /// How one or more kernels use memory. Counts are a model of the source on [`Profile::arch`], not hardware
 /// counters, and cover the traced workgroups.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
 pub struct Profile {
     /// Where the kernels ran.
     pub adapter: AdapterInfo,
@@ -38,12 +41,16 @@ pub struct Profile {
 }
 
 /// All launches of one entry point.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
 pub struct KernelSummary {
-    /// The entry point.
+    /// The entry point. If another kernel has that name, its file or a number follows.
     pub name: String,
     /// Its outermost file.
     pub file: String,
+    /// Tells it from the same entry point with other macros or overrides. Release 0.1 did not record it.
+    #[serde(default)]
+    pub fingerprint: String,
     /// The time of the plain launches.
     pub seconds: f64,
     /// As in [`Profile`].
@@ -56,8 +63,16 @@ pub struct KernelSummary {
     pub occupancy: Option<Occupancy>,
 }
 
+impl KernelSummary {
+    fn id(&self) -> KernelId {
+        let entry = self.name.split(' ').next().unwrap_or_default();
+        KernelId { entry: entry.into(), file: self.file.clone(), fingerprint: self.fingerprint.clone() }
+    }
+}
+
 /// A stretch of one line of source.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
 pub struct Position {
     /// The original file.
     pub file: String,
@@ -70,7 +85,8 @@ pub struct Position {
 }
 
 /// One line of a kernel.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
 pub struct SourceLine {
     /// The original file.
     pub file: String,
@@ -81,7 +97,8 @@ pub struct SourceLine {
 }
 
 /// One access in the source.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
 pub struct Site {
     /// The entry point that reached it.
     pub kernel: String,
@@ -100,7 +117,8 @@ pub struct Site {
 }
 
 /// Sums over the requests of a [`Site`]. What does not apply to its space is 0.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
 pub struct Counts {
     /// One for each machine access of a warp, which moves at most 16 bytes a lane.
     pub requests: u64,
@@ -127,7 +145,7 @@ pub struct Counts {
 impl std::ops::AddAssign for Counts {
     fn add_assign(&mut self, other: Self) {
         macro_rules! add {
-            ($($field:ident),*) => { *self = Self { $($field: self.$field + other.$field),* } };
+            ($($field:ident),*) => { *self = Self { $($field: self.$field.saturating_add(other.$field)),* } };
         }
         add!(
             requests,
@@ -153,33 +171,59 @@ impl std::iter::Sum for Counts {
 }
 
 /// What a finding is about.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
 #[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
+#[expect(missing_docs, reason = "`Rule::description` has each")]
 pub enum Rule {
-    /// Two invocations touch one element, one of them writing, and nothing orders them
     Race,
-    /// An index lies outside its array or texture
     OutOfBounds,
-    /// Only part of a workgroup reaches a barrier
     BarrierDivergence,
-    /// A warp's global accesses are far apart
     Uncoalesced,
-    /// A warp's shared accesses crowd into few banks
     BankConflict,
-    /// A warp reads several constant addresses at once
     ConstantDivergence,
-    /// An invocation's array cannot stay in registers
     LocalArray,
-    /// Few warps fit on an SM
     LowOccupancy,
-    /// Something was not checked
     Incomplete,
 }
 
+impl Rule {
+    /// What it finds, in a sentence.
+    pub fn description(self) -> &'static str {
+        match self {
+            Self::Race => "Two invocations touch one element, one of them writing, and nothing orders them.",
+            Self::OutOfBounds => "An index lies outside its array or texture.",
+            Self::BarrierDivergence => "Only part of a workgroup reaches a barrier.",
+            Self::Uncoalesced => "A warp's global accesses are far apart.",
+            Self::BankConflict => "A warp's shared accesses crowd into few banks.",
+            Self::ConstantDivergence => "A warp reads several constant addresses at once.",
+            Self::LocalArray => "An invocation's array cannot stay in registers.",
+            Self::LowOccupancy => "Few warps fit on an SM.",
+            Self::Incomplete => "Something was not checked.",
+        }
+    }
+
+    /// Why that matters, and the usual remedy.
+    pub fn help(self) -> &'static str {
+        match self {
+            Self::Race => "The result depends on timing. Put a barrier between the accesses, or use atomics.",
+            Self::OutOfBounds => "The access is dropped or lands on another element. Test the index first.",
+            Self::BarrierDivergence => "The workgroup may hang. Move the barrier to where every invocation reaches it.",
+            Self::Uncoalesced => "Whole sectors move for a few bytes. Give neighbouring lanes neighbouring elements.",
+            Self::BankConflict => "Lanes that share a bank take turns. Pad each row, or change the index.",
+            Self::ConstantDivergence => "The addresses are served one by one. Keep such a table in a storage buffer.",
+            Self::LocalArray => "It goes to local memory, which is far slower. Index it by constants, or shrink it.",
+            Self::LowOccupancy => "Latency is not hidden. Use less shared memory, or another workgroup size.",
+            Self::Incomplete => "Faults there go unseen. The finding says what was left out, and why.",
+        }
+    }
+}
+
 /// How much a finding matters.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
     /// The check fails.
@@ -191,7 +235,8 @@ pub enum Severity {
 }
 
 /// Something that the kernel's author should know.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
 pub struct Finding {
     /// What it is about.
     pub rule: Rule,
@@ -215,7 +260,8 @@ pub struct Finding {
 }
 
 /// Where the lanes of one request fall.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
 pub struct RequestShape {
     /// Each active lane, with its byte offset in the variable.
     pub lanes: Vec<(u32, u32)>,
@@ -260,12 +306,13 @@ impl Profile {
     }
 
     /// Adds the profile of a later launch, for one report of several passes.
-    pub fn merge(&mut self, later: Self) {
+    pub fn merge(&mut self, mut later: Self) {
+        later.rename_kernels_apart_from(self);
         self.workgroups_traced += later.workgroups_traced;
         self.workgroups_launched += later.workgroups_launched;
         self.kernel_seconds += later.kernel_seconds;
         for kernel in later.kernels {
-            match self.kernels.iter_mut().find(|known| (&known.name, &known.file) == (&kernel.name, &kernel.file)) {
+            match self.kernels.iter_mut().find(|known| known.name == kernel.name) {
                 Some(known) => {
                     known.seconds += kernel.seconds;
                     known.workgroups_traced += kernel.workgroups_traced;
@@ -274,12 +321,28 @@ impl Profile {
                 None => self.kernels.push(kernel),
             }
         }
-        let shown: std::collections::HashSet<_> =
-            self.source.iter().map(|line| (line.file.clone(), line.line)).collect();
+        let shown: HashSet<_> = self.source.iter().map(|line| (line.file.clone(), line.line)).collect();
         self.source.extend(later.source.into_iter().filter(|line| !shown.contains(&(line.file.clone(), line.line))));
         self.sites.extend(later.sites);
         self.findings.extend(later.findings);
         self.put_in_order();
+    }
+
+    fn rename_kernels_apart_from(&mut self, earlier: &Self) {
+        let mut names = KernelNames::default();
+        for kernel in &earlier.kernels {
+            names.name_of(&kernel.id());
+        }
+        let mut renamed = HashMap::new();
+        for kernel in &mut self.kernels {
+            let name = names.name_of(&kernel.id());
+            renamed.insert(std::mem::replace(&mut kernel.name, name.clone()), name);
+        }
+        for site in &mut self.sites {
+            if let Some(name) = renamed.get(&site.kernel) {
+                site.kernel.clone_from(name);
+            }
+        }
     }
 
     /// Joins sites that are the same, and findings that say the same of one line.

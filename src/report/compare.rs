@@ -194,6 +194,11 @@ impl<'a> RunFigures<'a> {
         if std::mem::discriminant(report) != std::mem::discriminant(first) {
             return Err(CompareError(format!("{first_name} and {name} are results of different commands")));
         }
+        if let Report::Profile(profile) = report
+            && let Some(kernel) = profile.kernels.iter().find(|k| k.workgroups_traced == 0 && k.workgroups_launched > 0)
+        {
+            return Err(CompareError(format!("{name} has no counts for `{}`, which was not traced", kernel.name)));
+        }
         Ok(Self { name, report, adapter, figures })
     }
 

@@ -27,6 +27,11 @@ struct CsvRow {
 /// Cells may be separated by commas, semicolons, tabs or spaces. A header, after any title rows, finds
 /// the columns by name and may give the size's unit; without one they are bytes, then latency.
 pub fn read_curve(text: &str) -> Result<LatencyCurve, CurveError> {
+    read_curve_from(text, None)
+}
+
+/// As [`read_curve`], from the columns of working set and of latency, each given by its name or its number from 1.
+pub(crate) fn read_curve_from(text: &str, columns: Option<[&str; 2]>) -> Result<LatencyCurve, CurveError> {
     let rows = rows(text)?;
     let is_data = |row: &CsvRow| {
         row.cells.iter().filter(|cell| cell.starts_with(|c: char| c.is_ascii_digit() || "+-.".contains(c))).count() >= 2
@@ -43,13 +48,15 @@ pub fn read_curve(text: &str) -> Result<LatencyCurve, CurveError> {
         .filter(|names| header.is_some() || names.len() == rows[first].cells.len());
     let filled: Vec<usize> =
         (0..rows[first].cells.len()).filter(|column| !rows[first].cells[*column].is_empty()).collect();
-    let (size_column, latency_column) = match (names.and_then(|names| named_columns(names)), &filled[..]) {
+    let chosen = columns.map(|columns| chosen_columns(columns, names, rows[first].cells.len())).transpose()?;
+    let (size_column, latency_column) = match (chosen.or_else(|| named_columns(names?)), &filled[..]) {
         (Some(columns), _) => columns,
         (None, &[size, latency]) => (size, latency),
         (None, _) => {
             let (line, count) = (rows[first].line, filled.len());
             return Err(CurveError(format!(
-                "line {line} has {count} columns; name two of them `bytes` and `latency` in a header"
+                "line {line} has {count} columns; choose two by name or number, as in --columns 1,2, \
+                 or name them `bytes` and `latency` in a header"
             )));
         }
     };
@@ -107,6 +114,18 @@ fn words(name: &str) -> Vec<String> {
     // `sizeKiB` and `LatencyNs` part where their first word ends.
     let lower = name.to_lowercase().replace("size", "size ").replace("latency", "latency ");
     lower.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).map(String::from).collect()
+}
+
+fn chosen_columns(wanted: [&str; 2], names: Option<&Vec<String>>, count: usize) -> Result<(usize, usize), CurveError> {
+    let find = |wanted: &str| {
+        let by_name = names.and_then(|names| names.iter().position(|name| name.eq_ignore_ascii_case(wanted.trim())));
+        let by_number = || wanted.trim().parse::<usize>().ok()?.checked_sub(1).filter(|index| *index < count);
+        by_name.or_else(by_number).ok_or_else(|| {
+            let named = names.map(|names| format!(", or {}", names.join(", "))).unwrap_or_default();
+            CurveError(format!("there is no column `{wanted}`; there are 1 to {count}{named}"))
+        })
+    };
+    Ok((find(wanted[0])?, find(wanted[1])?))
 }
 
 fn named_columns(names: &[String]) -> Option<(usize, usize)> {

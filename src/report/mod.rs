@@ -24,11 +24,14 @@ mod text;
 mod timeline;
 
 pub use compare::{CompareError, Compared, Comparison, Row, Verdict};
+#[cfg(feature = "cli")]
+pub(crate) use curve_csv::read_curve_from;
 pub use curve_csv::{CurveError, LatencyCurve, read_curve};
 pub use figures::Better;
 pub use levels::CurveLevels;
 pub use occupancy::KernelOccupancy;
-pub use run::{ManagedUse, Run};
 pub use saved::{FORMAT, ReadError, Report, Saved};
-pub use text::printable;
+pub(crate) use text::printable;
 pub use timeline::{chrome_trace, summary_text};
+
+pub use crate::job::{ManagedUse, Run};

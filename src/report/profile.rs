@@ -25,6 +25,10 @@ pub(super) fn by_line(profile: &Profile) -> HashMap<(&str, u32), Vec<&Site>> {
     lines
 }
 
+fn moved_bytes(sites: &[&Site]) -> u64 {
+    sites.iter().map(|site| site.counts).sum::<Counts>().moved_bytes
+}
+
 fn mean(total: u64, counts: Counts) -> String {
     let text = significant(total as f64 / counts.requests as f64);
     if text.contains('.') { text.trim_end_matches('0').trim_end_matches('.').into() } else { text }
@@ -149,15 +153,10 @@ impl Describe for Profile {
         let mut parts = vec![Part::Title(self.adapter.to_string()), Part::Note(model)];
         parts.extend(self.kernels.iter().flat_map(|kernel| kernel_parts(self, kernel)));
         let sites = by_line(self);
-        let most_bytes = sites
-            .values()
-            .map(|sites| sites.iter().map(|site| site.counts.moved_bytes).sum::<u64>())
-            .max()
-            .unwrap_or(0)
-            .max(1);
+        let most_bytes = sites.values().map(|sites| moved_bytes(sites)).max().unwrap_or(0).max(1);
         let lines = self.source.iter().map(|line| {
             let sites = sites.get(&(line.file.as_str(), line.line)).map_or(&[][..], Vec::as_slice);
-            let heat = sites.iter().map(|site| site.counts.moved_bytes).sum::<u64>() as f64 / most_bytes as f64;
+            let heat = moved_bytes(sites) as f64 / most_bytes as f64;
             super::document::ListedLine {
                 line: line.clone(),
                 remarks: sites.iter().map(|site| site_text(site)).collect(),

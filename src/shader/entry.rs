@@ -283,6 +283,34 @@ impl Entry {
         self.any_statement(|statement| matches!(statement, Statement::Loop { .. }))
     }
 
+    /// Whether it can tell one row of a grid from another.
+    #[cfg(feature = "job")]
+    pub(crate) fn reads_y_or_z(&self) -> bool {
+        let function = &self.module.entry_points[0].function;
+        let info = self.info.get_entry_point(0);
+        let is_position = |binding: &Option<Binding>| {
+            matches!(binding, Some(Binding::BuiltIn(BuiltIn::GlobalInvocationId | BuiltIn::WorkGroupId)))
+        };
+        let parts_of = |whole: Handle<Expression>| {
+            function.expressions.iter().filter_map(move |(part, expression)| match *expression {
+                Expression::AccessIndex { base, index } if base == whole => Some((part, index as usize)),
+                _ => None,
+            })
+        };
+        let is_read_past_x = |vector: Handle<Expression>| {
+            info[vector].ref_count > parts_of(vector).filter(|(_, axis)| *axis == 0).count()
+        };
+        function.expressions.iter().any(|(value, expression)| {
+            let Expression::FunctionArgument(index) = *expression else { return false };
+            let argument = &function.arguments[index as usize];
+            let TypeInner::Struct { members, .. } = &self.module.types[argument.ty].inner else {
+                return is_position(&argument.binding) && is_read_past_x(value);
+            };
+            let is_passed_on = info[value].ref_count > parts_of(value).count();
+            is_passed_on || parts_of(value).any(|(part, at)| is_position(&members[at].binding) && is_read_past_x(part))
+        })
+    }
+
     /// Whether what it does can depend on the size of a subgroup.
     pub(crate) fn uses_subgroups(&self) -> bool {
         let is_builtin = |binding: &Option<Binding>| {

@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use super::Source;
 
 /// One entry point of one source, with its overrides.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct KernelId {
     pub(crate) entry: String,
     pub(crate) file: String,
@@ -30,7 +30,7 @@ pub(crate) struct KernelNames(Vec<(KernelId, String)>);
 
 impl KernelNames {
     pub(crate) fn name_of(&mut self, kernel: &KernelId) -> String {
-        let is_same = |known: &KernelId| known.fingerprint == kernel.fingerprint;
+        let is_same = |known: &KernelId| known == kernel;
         if let Some((_, name)) = self.0.iter().find(|(known, _)| is_same(known)) {
             return name.clone();
         }

@@ -11,6 +11,9 @@ const MAX_BYTES: usize = 16 << 20;
 const MAX_EXPRESSION_DEPTH: u32 = 2048;
 /// naga nests each `else if` in the one before.
 const MAX_BLOCK_DEPTH: u32 = 256;
+/// naga's parser gives up past this, with a note and no place.
+const MAX_PARSER_DEPTH: u32 = 199;
+pub(super) const NAGA_RECURSION_NOTE: &str = "Parser recursion limit exceeded";
 const MAX_CALL_DEPTH: u32 = 64;
 /// Drivers write every call out.
 const MAX_INLINED_STATEMENTS: u64 = 4_000_000;
@@ -21,6 +24,10 @@ pub(super) fn check_size(source: &Source) -> Result<(), ShaderError> {
     } else {
         Ok(())
     }
+}
+
+pub(super) fn nested_too_deeply(source: &Source) -> ShaderError {
+    source.error(format!("blocks and expressions nest more than {MAX_PARSER_DEPTH} deep; split them with `let`"))
 }
 
 /// What is open within one pair of brackets.

@@ -49,6 +49,9 @@ impl Shader {
     fn parse_here(source: Source, capabilities: Capabilities) -> Result<Self, ShaderError> {
         let module = naga::front::wgsl::parse_str(source.text()).map_err(|error| {
             let notes: Vec<&str> = error.notes().collect();
+            if notes == [limits::NAGA_RECURSION_NOTE] {
+                return limits::nested_too_deeply(&source);
+            }
             let message = [&[error.message()], &notes[..]].concat().join("; ");
             source.error_at(message, error.labels())
         })?;

@@ -83,7 +83,7 @@ impl Expansion<'_> {
         self.output.files.push(path.into());
         let mut branches: Vec<Branch<'_>> = Vec::new();
         let mut comment_depth = 0;
-        for (text, line) in text.trim_start_matches('\u{feff}').lines().zip(1..) {
+        for (text, line) in super::source::lines_of(text).zip(1..) {
             let location = Location { file: file.clone(), line };
             let fail = |message| ShaderError::on_line(message, location.clone(), text);
             let code = blank_comments(text, &mut comment_depth);

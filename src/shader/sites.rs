@@ -4,13 +4,13 @@
 //! Ids rise in program order with every call written out, and the end of an iteration has an id above all in
 //! its loop. So lanes whose next event has the lowest id are at one site, by one call path, in the same iterations.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::access::{Piece, Step};
 
 /// A kind of memory, by CUDA's name.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum MemorySpace {
     /// `var<storage>`.
@@ -26,7 +26,8 @@ pub enum MemorySpace {
 }
 
 /// What an access does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum Op {
     /// Reads, or samples.

@@ -31,12 +31,18 @@ pub struct Source {
     pub(super) files: Vec<PathBuf>,
 }
 
+/// The lines of a file, whether they end in LF, CR LF or CR.
+pub(super) fn lines_of(text: &str) -> impl Iterator<Item = &str> {
+    // `include_str!` keeps the byte-order mark that Windows editors write.
+    let text = text.trim_start_matches('\u{feff}');
+    text.lines().flat_map(|line| line.strip_suffix('\r').unwrap_or(line).split('\r'))
+}
+
 impl Source {
     /// Plain WGSL, called `name` in messages.
     pub fn new(name: &str, text: &str) -> Self {
         let mut source = Self::empty(name);
-        // `include_str!` keeps the byte-order mark that Windows editors write.
-        for (text, line) in text.trim_start_matches('\u{feff}').lines().zip(1..) {
+        for (text, line) in lines_of(text).zip(1..) {
             source.push_line(text, text, Location { file: source.name.clone(), line });
         }
         source

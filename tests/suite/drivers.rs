@@ -57,3 +57,18 @@ fn swiftshader() {
 fn gl() {
     each_command(&[("WGPU_BACKEND", "gl")], "gl");
 }
+
+#[test]
+#[ignore = "needs EGL and Mesa's GL drivers"]
+fn gl_keeps_the_timeout_and_never_loses_a_sign() {
+    let signed = "@group(0) @binding(0) var t: texture_storage_2d<rgba8snorm, write>;
+        @compute @workgroup_size(1) fn main() { textureStore(t, vec2u(), vec4f(-1.0)); }";
+    let folder = Folder::new().with("count.wgsl", crate::support::COUNT).with("signed.wgsl", signed);
+    let run = |line: &str| Ran::from(folder.command(line).env("WGPU_BACKEND", "gl").output().unwrap());
+    run("run count.wgsl --groups 60000x1000 --bind turns=60000 --bind out=zeros:8 --timeout 0.5")
+        .refused(&["did not finish within 500ms"]);
+    match run("run signed.wgsl --groups 1 --bind t=zeros:1x1 --save t=t.bin") {
+        ran if ran.code == 0 => assert_eq!(folder.read("t.bin"), [-127_i8 as u8; 4]),
+        ran => ran.refused(&["Rgba8Snorm"]),
+    }
+}

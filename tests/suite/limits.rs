@@ -38,6 +38,8 @@ fn shaders_are_taken_up_to_the_limits_and_refused_past_them() {
         (members, "2048"),
         (arms(5000), "256 deep"),
         (nested, "256 deep"),
+        (with_body(&format!("a[0] = {}1u{};", "(".repeat(200), ")".repeat(200))), "199 deep"),
+        (with_body(&format!("{}{}", "{".repeat(128), "}".repeat(128))), "127"),
         (calls(3000, 1), "64 nested calls"),
         (calls(40, 2), "written out"),
         (" ".repeat(17 << 20), "16 MiB"),

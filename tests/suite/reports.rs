@@ -107,10 +107,21 @@ fn sarif_and_benchmark_json_have_the_shapes_that_their_readers_want() {
     let result = &sarif["runs"][0]["results"][0];
     assert!(sarif["version"] == "2.1.0" && result["ruleId"] == "bank-conflict" && result["level"] == "warning");
     assert_eq!(result["locations"][0]["physicalLocation"]["region"]["startLine"], 31);
+    assert_eq!(result["locations"][0]["physicalLocation"]["region"]["endLine"], 31);
+    let rule = &sarif["runs"][0]["tool"]["driver"]["rules"][0];
+    for part in ["shortDescription", "fullDescription", "help"] {
+        assert_says(rule[part]["text"].as_str().unwrap(), &["bank"]);
+    }
     let entries = folder.run("report probe.json --benchmark-json -").json();
-    assert!(entries.as_array().unwrap().iter().all(|entry| entry["name"].is_string()
-        && entry["value"].is_number()
-        && entry["unit"].as_str().unwrap().ends_with("/s")));
+    let entry = |name: &str| entries.as_array().unwrap().iter().find(|entry| entry["name"] == name).unwrap();
+    let map: serde_json::Value = serde_json::from_str(&fixture("probe")).unwrap();
+    let measured = |id: &str| {
+        let measurement = map["measurements"].as_array().unwrap().iter().find(|measurement| measurement["id"] == id);
+        measurement.unwrap()["value"].as_f64().unwrap()
+    };
+    assert!(entry("global.copy")["unit"] == "GB/s" && entry("global.copy")["value"] == measured("global.copy"));
+    assert!(entry("shared.latency")["unit"] == "1/ns");
+    assert!(entry("shared.latency")["value"] == 1.0 / measured("shared.latency"));
     folder.run("--sarif map.sarif").refused(&["only a profile"]);
 }
 

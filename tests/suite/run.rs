@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::support::{Folder, SAXPY, assert_says};
 
 /// A `.npy` file as NumPy lays it out.
-fn npy(descr: &str, fortran: bool, shape: &str, data: impl IntoIterator<Item = u8>) -> Vec<u8> {
+pub fn npy(descr: &str, fortran: bool, shape: &str, data: impl IntoIterator<Item = u8>) -> Vec<u8> {
     let header = format!(
         "{{'descr': {descr}, 'fortran_order': {}, 'shape': {shape}, }}",
         if fortran { "True" } else { "False" }
@@ -18,12 +18,12 @@ fn npy(descr: &str, fortran: bool, shape: &str, data: impl IntoIterator<Item = u
         .collect()
 }
 
-fn f32s(values: &[f32]) -> Vec<u8> {
+pub fn f32s(values: &[f32]) -> Vec<u8> {
     values.iter().flat_map(|value| value.to_le_bytes()).collect()
 }
 
 /// A kernel that leaves `a`, of type `ty`, as it is.
-fn keeping(ty: &str) -> Folder {
+pub fn keeping(ty: &str) -> Folder {
     let structs = "struct P { position: vec3f, id: u32, _pad: f32 } struct List { n: u32, items: array<vec2f> }";
     Folder::new().with("k.wgsl", format!("{structs} @group(0) @binding(0) var<storage, read_write> a: {ty}; @compute @workgroup_size(1) fn main() {{ _ = &a; }}"))
 }

@@ -30,9 +30,9 @@ pub(crate) fn facts(_: &wgpu::Adapter) -> Option<crate::gpu::query::NativeFacts>
 }
 
 pub(crate) fn compile(
-    _: &[(&crate::shader::Entry, Vec<u32>)],
+    _: &[crate::gpu::compiler::Spirv],
     _: &dyn Fn(&str) -> bool,
-) -> Option<Vec<crate::gpu::compiler::Executable>> {
+) -> Option<crate::gpu::Result<Vec<crate::gpu::compiler::Executable>>> {
     None
 }
 

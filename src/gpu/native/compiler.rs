@@ -8,7 +8,9 @@ use std::ffi::CString;
 use ash::khr::pipeline_executable_properties as extension;
 use ash::vk;
 
-use crate::gpu::compiler::Executable;
+use super::capabilities::CoreSupport;
+use crate::gpu::compiler::{Executable, Spirv};
+use crate::gpu::{Error, Result, WorkgroupLimits};
 use crate::shader::{Entry, Resource, Space};
 
 /// Whether `device` is on Vulkan, with a driver that has the extension.
@@ -19,11 +21,9 @@ pub(crate) fn tells_statistics(device: &wgpu::Device) -> bool {
     hal.is_some_and(|hal| super::vulkan::has_extension(&hal, extension::NAME))
 }
 
-/// An entry point, and its SPIR-V.
-type Module<'a> = (&'a Entry, Vec<u32>);
-
 /// Compiles each module on the first device that has the extension and that `wanted` accepts by name.
-pub(crate) fn compile(modules: &[Module<'_>], wanted: &dyn Fn(&str) -> bool) -> Option<Vec<Executable>> {
+/// `None` if there is no such device.
+pub(crate) fn compile(modules: &[Spirv], wanted: &dyn Fn(&str) -> bool) -> Option<Result<Vec<Executable>>> {
     // SAFETY: loading the system's Vulkan loader is what wgpu does too.
     let loader = unsafe { ash::Entry::load() }.ok()?;
     let application = vk::ApplicationInfo::default().api_version(vk::API_VERSION_1_2);
@@ -42,15 +42,15 @@ pub(crate) fn compile(modules: &[Module<'_>], wanted: &dyn Fn(&str) -> bool) -> 
 }
 
 /// # Safety
-/// `physical` must belong to `instance`, and each SPIR-V be its entry point with the bindings as they are declared.
+/// `physical` must belong to `instance`.
 unsafe fn on_device(
     instance: &ash::Instance,
     physical: vk::PhysicalDevice,
-    modules: &[Module<'_>],
+    modules: &[Spirv],
     wanted: &dyn Fn(&str) -> bool,
-) -> Option<Vec<Executable>> {
-    // SAFETY: each struct is chained only where its version or extension is present, and only features
-    // that the device reported are enabled.
+) -> Option<Result<Vec<Executable>>> {
+    // SAFETY: each struct is chained only where its version or extension is present, only features that the device
+    // reported are enabled, and each module is checked against them before the driver sees it.
     unsafe {
         let properties = instance.get_physical_device_properties(physical);
         let name = properties.device_name_as_c_str().ok()?.to_string_lossy().into_owned();
@@ -59,27 +59,84 @@ unsafe fn on_device(
         if !capable || properties.api_version < vk::API_VERSION_1_2 || !wanted(&name) {
             return None;
         }
+        let mut subgroups = vk::PhysicalDeviceSubgroupProperties::default();
+        let mut more_properties = vk::PhysicalDeviceProperties2::default().push_next(&mut subgroups);
+        instance.get_physical_device_properties2(physical, &mut more_properties);
         let mut capture = vk::PhysicalDevicePipelineExecutablePropertiesFeaturesKHR::default();
-        let (mut v11, mut v12) =
-            (vk::PhysicalDeviceVulkan11Features::default(), vk::PhysicalDeviceVulkan12Features::default());
+        let mut v11 = vk::PhysicalDeviceVulkan11Features::default();
+        let mut v12 = vk::PhysicalDeviceVulkan12Features::default();
         let mut features =
             vk::PhysicalDeviceFeatures2::default().push_next(&mut capture).push_next(&mut v11).push_next(&mut v12);
         instance.get_physical_device_features2(physical, &mut features);
-        let (queues, names) =
-            ([vk::DeviceQueueCreateInfo::default().queue_priorities(&[1.0])], [extension::NAME.as_ptr()]);
+        let v10 = features.features;
+        let queues = [vk::DeviceQueueCreateInfo::default().queue_priorities(&[1.0])];
+        let names = [extension::NAME.as_ptr()];
         let create = vk::DeviceCreateInfo::default().queue_create_infos(&queues).enabled_extension_names(&names);
         let device = instance.create_device(physical, &create.push_next(&mut features), None).ok()?;
+
+        let support = CoreSupport { v10, v11, v12, subgroups: subgroups.supported_operations };
         let queries = extension::Device::new(instance, &device);
-        let compile = |(entry, spirv): &Module<'_>| {
+        let compile = |module: &Spirv| {
+            check(module, &name, &properties.limits, &support)?;
             let mut objects = Objects::new(&device);
-            objects.build(entry, spirv)?;
-            let (lanes, statistics) = objects.statistics(&queries)?;
-            Some(Executable { device: name.clone(), pci_vendor: properties.vendor_id, lanes, statistics })
+            let told = objects.build(&module.entry, &module.words).and_then(|()| objects.statistics(&queries));
+            let (lanes, statistics) =
+                told.ok_or_else(|| Error::Unsupported(format!("{name} cannot compile `{}`", module.entry.name)))?;
+            Ok(Executable { device: name.clone(), pci_vendor: properties.vendor_id, lanes, statistics })
         };
         let executables = modules.iter().map(compile).collect();
         device.destroy_device(None);
-        executables
+        Some(executables)
     }
+}
+
+/// A driver may do anything with a module that passes its limits or needs what it lacks.
+fn check(module: &Spirv, device: &str, limits: &vk::PhysicalDeviceLimits, support: &CoreSupport<'_>) -> Result<()> {
+    let entry = &module.entry;
+    let refuse = |need: String| {
+        Err(Error::Unsupported(format!("{device} cannot be asked about `{}`, which needs {need}", entry.name)))
+    };
+    if let Some(capability) = module.capabilities.iter().find(|capability| !support.allows(**capability)) {
+        return refuse(format!("SPIR-V's {capability:?}"));
+    }
+    for variable in &entry.variables {
+        if let Resource::Buffer { space: Space::Immediate, layout } = &variable.resource
+            && layout.bytes > limits.max_push_constants_size
+        {
+            return refuse(format!("{} bytes of immediates", layout.bytes));
+        }
+    }
+    let most_of_one_kind = [
+        (vk::DescriptorType::UNIFORM_BUFFER, limits.max_per_stage_descriptor_uniform_buffers),
+        (vk::DescriptorType::STORAGE_BUFFER, limits.max_per_stage_descriptor_storage_buffers),
+        (vk::DescriptorType::STORAGE_IMAGE, limits.max_per_stage_descriptor_storage_images),
+        (vk::DescriptorType::SAMPLED_IMAGE, limits.max_per_stage_descriptor_sampled_images),
+        (vk::DescriptorType::SAMPLER, limits.max_per_stage_descriptor_samplers),
+    ];
+    for (kind, most) in most_of_one_kind {
+        let count = entry.variables.iter().filter(|variable| descriptor_type(&variable.resource) == Some(kind)).count();
+        if count > most as usize {
+            return refuse(format!("{count} bindings of one kind"));
+        }
+    }
+    let workgroup = WorkgroupLimits {
+        shared_bytes: limits.max_compute_shared_memory_size,
+        invocations: limits.max_compute_work_group_invocations,
+        size: limits.max_compute_work_group_size,
+    };
+    workgroup.check(entry)
+}
+
+/// An immediate has none.
+fn descriptor_type(resource: &Resource) -> Option<vk::DescriptorType> {
+    Some(match resource {
+        Resource::Buffer { space: Space::Immediate, .. } => return None,
+        Resource::Buffer { space: Space::Uniform, .. } => vk::DescriptorType::UNIFORM_BUFFER,
+        Resource::Buffer { .. } => vk::DescriptorType::STORAGE_BUFFER,
+        Resource::Texture { class: naga::ImageClass::Storage { .. }, .. } => vk::DescriptorType::STORAGE_IMAGE,
+        Resource::Texture { .. } => vk::DescriptorType::SAMPLED_IMAGE,
+        Resource::Sampler | Resource::ComparisonSampler => vk::DescriptorType::SAMPLER,
+    })
 }
 
 /// One pipeline, which never runs.
@@ -125,22 +182,16 @@ impl<'a> Objects<'a> {
     }
 
     /// # Safety
-    /// As for [`on_device`].
+    /// `spirv` must be `entry`, and have passed [`check`].
     unsafe fn build(&mut self, entry: &Entry, spirv: &[u32]) -> Option<()> {
         let stage = vk::ShaderStageFlags::COMPUTE;
         let (mut sets, mut immediates) = (Vec::<Vec<vk::DescriptorSetLayoutBinding<'_>>>::new(), Vec::new());
         for variable in &entry.variables {
-            let kind = match &variable.resource {
-                Resource::Buffer { space: Space::Immediate, layout } => {
-                    immediates.push(vk::PushConstantRange::default().stage_flags(stage).size(layout.bytes));
-                    continue;
-                }
-                Resource::Buffer { space: Space::Uniform, .. } => vk::DescriptorType::UNIFORM_BUFFER,
-                Resource::Buffer { .. } => vk::DescriptorType::STORAGE_BUFFER,
-                Resource::Texture { class: naga::ImageClass::Storage { .. }, .. } => vk::DescriptorType::STORAGE_IMAGE,
-                Resource::Texture { .. } => vk::DescriptorType::SAMPLED_IMAGE,
-                Resource::Sampler | Resource::ComparisonSampler => vk::DescriptorType::SAMPLER,
-            };
+            if let Resource::Buffer { space: Space::Immediate, layout } = &variable.resource {
+                immediates.push(vk::PushConstantRange::default().stage_flags(stage).size(layout.bytes));
+                continue;
+            }
+            let kind = descriptor_type(&variable.resource)?;
             // Every Vulkan device has four sets, and wgpu allows 1,000 bindings in each.
             let (group, binding) = variable.slot.filter(|(group, binding)| *group < 4 && *binding < 1000)?;
             sets.resize(sets.len().max(group as usize + 1), Vec::new());

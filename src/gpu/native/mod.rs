@@ -4,6 +4,8 @@ mod capacity;
 pub(super) use capacity::{adapter_bytes, capacity};
 
 #[cfg(not(target_vendor = "apple"))]
+mod capabilities;
+#[cfg(not(target_vendor = "apple"))]
 mod compiler;
 #[cfg(not(target_vendor = "apple"))]
 mod facts;

@@ -1,6 +1,5 @@
 //! The samples of one point, gathered over all rounds, and the figure that they give. It sees only numbers.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::benchmark::Quantity;
@@ -16,7 +15,8 @@ const LEAST_LONG_OVER_SHORT: f64 = 1.1;
 pub(crate) const SLOW: f64 = 1.2;
 
 /// A figure in the unit of its [`Quantity`].
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
 pub struct Estimate {
     /// A median; for latency, a minimum.
     pub value: f64,

@@ -8,7 +8,6 @@ mod evidence;
 mod plateau;
 mod smooth;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::hardware::{Bytes, KIB, MIB, Vendor};
@@ -16,7 +15,8 @@ use plateau::Plateau;
 use smooth::Smooth;
 
 /// A cache that a curve shows.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
 pub struct Cache {
     /// `L1`, `L2` and so on; from `L0` on AMD's RDNA.
     pub name: String,
@@ -42,7 +42,8 @@ impl Cache {
 }
 
 /// What lies past the last cache found.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
 pub struct Beyond {
     /// Whether the curve goes far enough to call it main memory. If not, it is unknown.
     pub is_memory: bool,
@@ -53,7 +54,8 @@ pub struct Beyond {
 }
 
 /// What a latency curve shows.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
 pub struct Levels {
     /// Innermost first. Main memory is not among them.
     pub caches: Vec<Cache>,

@@ -1,11 +1,31 @@
 //! JSON values to and from WGSL's layouts.
 
+use std::io::{self, BufWriter, Write};
+
+use crate::shader::{Layout, Shape};
 use anyhow::{Context, Result, bail, ensure};
-use gpumem::shader::{Layout, Shape};
+use serde::{Serialize, Serializer};
 use serde_json::Value as Json;
 
 use super::form::{is_padding, repeated};
 use super::number::{Kind, Number, NumberValue};
+
+pub fn parse(text: &str) -> Result<Json> {
+    serde_json::from_str(text).map_err(|error| match bare_non_finite(text, &error) {
+        Some(cause) => anyhow::anyhow!(cause),
+        None => error.into(),
+    })
+}
+
+/// The cause of `error`, if that is a word such as Python's `json` writes for a number that is not finite.
+pub fn bare_non_finite(text: &str, error: &serde_json::Error) -> Option<String> {
+    let line = text.lines().nth(error.line().checked_sub(1)?)?;
+    let is_in_word = |letter: char| letter.is_ascii_alphabetic() || letter == '-';
+    let before = line.get(..error.column().checked_sub(1)?)?.trim_end_matches(is_in_word);
+    let word = line[before.len()..].split([',', ']', '}', ' ']).next()?;
+    let value = word.parse::<f64>().ok().filter(|value| !value.is_finite())?;
+    Some(format!("line {}: JSON has no number {word}; write it as the string \"{value}\", or use .npy", error.line()))
+}
 
 pub fn encode(json: &Json, layout: &Layout) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
@@ -31,7 +51,7 @@ fn put(json: &Json, layout: &Layout, offset: usize, bytes: &mut Vec<u8>, path: &
             let float = json.as_f64().filter(|_| number.kind == Kind::Float || int.is_none());
             write(number, float.map(NumberValue::Float).or(int.map(NumberValue::Int)).context("not a number")?)
         }
-        // As `decode` writes them.
+        // As they are saved.
         (Shape::Scalar(scalar), Json::String(text)) if ["NaN", "inf", "-inf"].contains(&text.as_str()) => {
             write(Number::from(*scalar), NumberValue::Float(text.parse()?))
         }
@@ -70,30 +90,51 @@ fn put(json: &Json, layout: &Layout, offset: usize, bytes: &mut Vec<u8>, path: &
 }
 
 /// Zeroes in the shape of `layout`, with arrays cut short.
-pub fn example(layout: &Layout) -> Json {
+pub fn example(layout: &Layout) -> String {
+    const MOST_ELEMENTS: u32 = 16;
+    let list = |element: &Layout, count: u32| format!("[{}]", vec![example(element); count as usize].join(","));
     match &layout.shape {
-        Shape::Scalar(_) => 0.into(),
-        Shape::Vector { element, count, .. } => vec![example(element); *count as usize].into(),
-        Shape::Array { element, count, .. } => vec![example(element); count.unwrap_or(1).min(16) as usize].into(),
-        Shape::Struct(members) => members.iter().map(|member| (member.name.clone(), example(&member.layout))).collect(),
+        Shape::Scalar(_) => "0".into(),
+        Shape::Vector { element, count, .. } => list(element, *count),
+        Shape::Array { element, count, .. } => list(element, count.unwrap_or(1).min(MOST_ELEMENTS)),
+        Shape::Struct(members) => {
+            let fields = members.iter().map(|member| format!("\"{}\":{}", member.name, example(&member.layout)));
+            format!("{{{}}}", Vec::from_iter(fields).join(","))
+        }
     }
 }
 
-pub fn decode(bytes: &[u8], layout: &Layout) -> Json {
-    match &layout.shape {
-        Shape::Scalar(scalar) => match Number::from(*scalar).read(bytes) {
-            NumberValue::Int(int) => serde_json::Number::from_i128(int).into(),
-            // JSON has no such numbers, and `null` would lose which it was.
-            NumberValue::Float(float) if !float.is_finite() => float.to_string().into(),
-            NumberValue::Float(float) => float.into(),
-        },
-        Shape::Vector { element, stride_bytes, .. } | Shape::Array { element, stride_bytes, .. } => {
-            let count = repeated(layout).map_or(usize::MAX, |(_, count, _)| count);
-            bytes.chunks(*stride_bytes as usize).take(count).map(|bytes| decode(bytes, element)).collect()
+/// Writes as it decodes, since a tree of values would take many times the buffer's size.
+pub fn write(file: &mut dyn Write, bytes: &[u8], layout: &Layout) -> io::Result<()> {
+    let mut file = BufWriter::new(file);
+    serde_json::to_writer(&mut file, &Decoded { bytes, layout })?;
+    writeln!(file)?;
+    file.flush()
+}
+
+struct Decoded<'a> {
+    bytes: &'a [u8],
+    layout: &'a Layout,
+}
+
+impl Serialize for Decoded<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match &self.layout.shape {
+            Shape::Scalar(scalar) => match Number::from(*scalar).read(self.bytes) {
+                NumberValue::Int(int) => serializer.serialize_i128(int),
+                // JSON has no such numbers, and `null` would lose which it was.
+                NumberValue::Float(float) if !float.is_finite() => serializer.collect_str(&float),
+                NumberValue::Float(float) => serializer.serialize_f64(float),
+            },
+            Shape::Vector { element, stride_bytes, .. } | Shape::Array { element, stride_bytes, .. } => {
+                let count = repeated(self.layout).map_or(usize::MAX, |(_, count, _)| count);
+                let elements = self.bytes.chunks(*stride_bytes as usize).take(count);
+                serializer.collect_seq(elements.map(|bytes| Decoded { bytes, layout: element }))
+            }
+            Shape::Struct(members) => serializer.collect_map(members.iter().map(|member| {
+                let bytes = &self.bytes[member.offset_bytes as usize..];
+                (&member.name, Decoded { bytes, layout: &member.layout })
+            })),
         }
-        Shape::Struct(members) => members
-            .iter()
-            .map(|member| (member.name.clone(), decode(&bytes[member.offset_bytes as usize..], &member.layout)))
-            .collect(),
     }
 }

@@ -1,9 +1,9 @@
 //! What a variable's memory holds: a run of like elements, each a list of numbers.
 
+use crate::shader::{Layout, Resource, Shape};
 use anyhow::{Result, bail};
-use gpumem::shader::{Layout, Resource, Shape};
-use gpumem::wgpu::TextureFormat;
 use naga::{ImageClass, ScalarKind};
+use wgpu::TextureFormat;
 
 use super::number::{Kind, Number};
 

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
+use crate::shader::Scalar;
 use anyhow::{Result, bail};
-use gpumem::shader::Scalar;
 use half::f16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

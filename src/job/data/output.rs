@@ -5,21 +5,20 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use npyz::DType;
 
-use super::array::remap;
-use super::form::{BufferForm, Form, Leaf, Record, Texel};
-use super::number::{Kind, Number, NumberValue};
+use super::form::{BufferForm, Form, Record, Texel};
+use super::number::{Kind, Number};
 use super::{Contents, image, json, npy};
-use crate::cli::files::{extension, is_dash, save};
+use crate::job::files::{extension, is_stdout, save};
 
 /// A file to write. Planning it before the run finds what would otherwise fail after.
 pub struct Output {
-    path: PathBuf,
+    pub path: PathBuf,
     encoding: Encoding,
 }
 
 enum Encoding {
     Raw,
-    Json(Box<gpumem::shader::Layout>),
+    Json(Box<crate::shader::Layout>),
     Npy { record: Record, count: usize, dtype: DType, shape: Vec<usize> },
     Png { record: Record, size: [usize; 2], channel: Number },
 }
@@ -27,7 +26,7 @@ enum Encoding {
 impl Output {
     /// `grid` gives an image its size where a buffer's input had no shape.
     pub fn plan(path: &Path, form: &Form, contents: &Contents, grid: [u64; 3]) -> Result<Self> {
-        let kind = if is_dash(path) { "json".into() } else { extension(path) };
+        let kind = if is_stdout(path) { "json".into() } else { extension(path) };
         let encoding = match (kind.as_str(), form, &contents.texture) {
             ("bin" | "raw", ..) => Encoding::Raw,
             ("json", Form::Buffer(form), _) => Encoding::Json(Box::new(form.layout.clone())),
@@ -65,36 +64,25 @@ impl Output {
         Ok(Self { path: path.into(), encoding })
     }
 
-    pub fn write(&self, bytes: &[u8]) -> Result<()> {
+    /// Saves `bytes`, and says what the format could not hold of them.
+    pub fn write(&self, bytes: &[u8]) -> Result<Vec<String>> {
         let path = &self.path;
         match &self.encoding {
-            Encoding::Raw => save(path, |file| file.write_all(bytes)),
-            Encoding::Json(layout) => save(path, |file| writeln!(file, "{}", json::decode(bytes, layout))),
+            Encoding::Raw => save(path, |file| file.write_all(bytes))?,
+            Encoding::Json(layout) => save(path, |file| json::write(file, bytes, layout))?,
             Encoding::Npy { record, count, dtype, shape } => {
                 let bytes = &bytes[..count * record.stride_bytes];
                 let unpadded = record.flat_number().is_none().then(|| without_padding(bytes, record));
-                save(path, |file| npy::write(file, dtype.clone(), shape, unpadded.as_deref().unwrap_or(bytes)))
+                save(path, |file| npy::write(file, dtype.clone(), shape, unpadded.as_deref().unwrap_or(bytes)))?;
             }
             Encoding::Png { record, size, channel } => {
-                let to = Record::packed(*channel, record.leaves.len());
-                let pairs: Vec<(&Leaf, &Leaf)> = record.leaves.iter().zip(&to.leaves).collect();
-                // As a display would show them.
-                let to_level = |value| match value {
-                    NumberValue::Float(fraction) => {
-                        NumberValue::Int((fraction.clamp(0.0, 1.0) * channel.max() as f64).round() as i128)
-                    }
-                    int => int,
-                };
-                let pixels = remap(
-                    &bytes[..size[0] * size[1] * record.stride_bytes],
-                    record.stride_bytes,
-                    to.stride_bytes,
-                    &pairs,
-                    to_level,
-                )?;
-                save(path, |file| image::write(file, *size, *channel, pixels))
+                let bytes = &bytes[..size[0] * size[1] * record.stride_bytes];
+                let pixels = image::quantised(bytes, record, *channel)?;
+                save(path, |file| image::write(file, *size, *channel, pixels))?;
+                return Ok(image::losses(bytes, record, *channel));
             }
         }
+        Ok(Vec::new())
     }
 }
 

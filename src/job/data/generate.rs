@@ -7,7 +7,8 @@ use super::array::PIECE;
 use super::form::Record;
 use super::number::{Kind, NumberValue};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 #[serde(rename_all = "lowercase")]
 pub enum Pattern {
     Zeros,
@@ -18,6 +19,15 @@ pub enum Pattern {
 }
 
 impl Pattern {
+    pub fn named(name: &str) -> Option<Self> {
+        match name.to_lowercase().as_str() {
+            "zeros" => Some(Self::Zeros),
+            "iota" => Some(Self::Iota),
+            "rand" => Some(Self::Rand),
+            _ => None,
+        }
+    }
+
     /// Fills zeroed `bytes` with records. Random integers are below `int_limit`.
     pub fn fill(self, bytes: &mut [u8], record: &Record, int_limit: u64, seed: u64) -> Result<()> {
         if self == Self::Zeros {

@@ -4,14 +4,13 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use clap::ValueEnum;
-use gpumem::wgpu::{AddressMode, FilterMode, TextureFormat};
+use wgpu::{AddressMode, FilterMode, TextureFormat};
 
 use super::array::{NdArray, shape_text, zeroed};
 use super::form::{BufferForm, Form, Record, Texel, TextureForm};
 use super::number::{Kind, Number, NumberValue};
 use super::{Pattern, image, json, npy};
-use crate::cli::files::{extension, read_text};
+use crate::job::files::{extension, read_text};
 
 #[derive(Clone, Debug)]
 pub enum Input {
@@ -42,8 +41,8 @@ impl Input {
     pub fn parse(text: &str, folder: &Path) -> Result<Self> {
         let text = text.trim();
         let (head, tail) = text.split_once(':').unwrap_or((text, ""));
-        if let Ok(pattern) = Pattern::from_str(head, true) {
-            let extents = tail.split(['x', 'X', '×']).filter(|_| !tail.is_empty()).map(crate::cli::count);
+        if let Some(pattern) = Pattern::named(head) {
+            let extents = tail.split(['x', 'X', '×']).filter(|_| !tail.is_empty()).map(crate::job::notation::count);
             return Ok(Self::Generated(
                 pattern,
                 extents.map(|extent| Ok(usize::try_from(extent?)?)).collect::<Result<_>>()?,
@@ -63,6 +62,7 @@ impl Input {
         }
         match serde_json::from_str(text) {
             Ok(json) => Ok(Self::Json(json)),
+            Err(error) if let Some(cause) = json::bare_non_finite(text, &error) => bail!(cause),
             Err(error) if text.starts_with(['{', '[']) => {
                 bail!("`{text}` is not JSON ({error}); quote it for the shell, as in '{{\"n\":1024}}'")
             }
@@ -101,7 +101,7 @@ impl Input {
         let allocate = |bytes: Option<usize>| match bytes.filter(|bytes| *bytes as u64 <= limit_bytes) {
             Some(_) => zeroed(bytes),
             None => {
-                bail!("it is larger than this adapter's limit of {} for a buffer", gpumem::hardware::Bytes(limit_bytes))
+                bail!("it is larger than this adapter's limit of {} for a buffer", crate::hardware::Bytes(limit_bytes))
             }
         };
         let kind = if let Self::File(path) = self { extension(path) } else { String::new() };
@@ -147,7 +147,7 @@ impl Input {
             }
             (_, Form::Texture(_)) => bail!("a texture takes a .png or .npy file, or zeros:WxH or rand:WxH"),
             (Self::File(path), Form::Buffer(form)) if kind == "json" => {
-                json::encode(&serde_json::from_str(&read_text(path)?)?, &form.layout)?
+                json::encode(&json::parse(&read_text(path)?)?, &form.layout)?
             }
             (Self::File(path), Form::Buffer(_)) => std::fs::read(path)?,
             (Self::Json(value), Form::Buffer(form)) => json::encode(value, &form.layout)?,
@@ -185,7 +185,7 @@ fn fraction_of(number: Number) -> impl Fn(NumberValue) -> NumberValue + Sync {
 
 impl BufferForm {
     fn check_count(&self, count: usize) -> Result<()> {
-        ensure!(count > 0, gpumem::Error::Empty);
+        ensure!(count > 0, crate::Error::Empty);
         let wanted = self.count.unwrap_or(count);
         ensure!(count == wanted, "it has {count} elements, but `{}` has {wanted}", self.layout.wgsl);
         Ok(())

@@ -1,7 +1,7 @@
 //! An n-dimensional array on the host, and its conversion to other records.
 
+use crate::Error;
 use anyhow::{Context, Result, bail};
-use gpumem::Error;
 use rayon::prelude::*;
 
 use super::form::{Leaf, Record, is_padding};
@@ -20,7 +20,7 @@ pub struct NdArray {
 
 /// `bytes` zeroes, or an error in place of an abort.
 pub fn zeroed(bytes: Option<usize>) -> Result<Vec<u8>> {
-    Ok(gpumem::zeroed_bytes(bytes.ok_or(Error::OutOfMemory { what: "the array".into() })?)?)
+    Ok(crate::gpu::host::zeroed_bytes(bytes.ok_or(Error::OutOfMemory { what: "the array".into() })?)?)
 }
 
 /// As NumPy prints a shape.

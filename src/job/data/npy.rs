@@ -4,18 +4,20 @@ use std::fs::File;
 use std::io::{self, Read, Seek, Write};
 use std::path::Path;
 
+use crate::shader::{Layout, Shape};
 use anyhow::{Context, Result, bail, ensure};
-use gpumem::shader::{Layout, Shape};
 use npyz::{DType, Endianness, NpyHeader, Order, TypeChar, WriterBuilder};
 
 use super::array::{NdArray, shape_text, zeroed};
 use super::form::{Leaf, Record, repeated};
 use super::number::{Kind, Number};
 
+const MAGIC: &[u8; 6] = b"\x93NUMPY";
+
 /// Reads a file into C order, and says what had to change for that.
 pub fn read(path: &Path, notes: &mut Vec<String>) -> Result<NdArray> {
     let mut file = File::open(path)?;
-    let header = NpyHeader::from_reader(&mut file).context("it is not a .npy file as numpy.save writes them")?;
+    let header = read_header(&mut file).context("it is not a .npy file as numpy.save writes them")?;
     let mut shape = header.shape().iter().map(|extent| usize::try_from(*extent)).collect::<Result<Vec<_>, _>>()?;
     let dtype = header.dtype();
     ensure!(!dtype.uses_pickled_array(), "it holds Python objects; convert it with `astype` before saving");
@@ -46,6 +48,24 @@ pub fn read(path: &Path, notes: &mut Vec<String>) -> Result<NdArray> {
         array = NdArray::plain(shape, array.record.leaves[0].number, array.bytes);
     }
     Ok(array)
+}
+
+/// Versions 1 and 2 of the format have their header in Latin-1, and npyz reads only UTF-8, as version 3 has.
+fn read_header(file: &mut File) -> Result<NpyHeader> {
+    let mut start = [0; 8];
+    file.read_exact(&mut start)?;
+    let [magic @ .., version, _] = start;
+    if magic != *MAGIC || version >= 3 {
+        return Ok(NpyHeader::from_reader(start.chain(file))?);
+    }
+    let mut length = [0; 4];
+    file.read_exact(&mut length[..if version == 1 { 2 } else { 4 }])?;
+    let mut latin1 = Vec::new();
+    file.take(u32::from_le_bytes(length).into()).read_to_end(&mut latin1)?;
+    let text = encoding_rs::mem::decode_latin1(&latin1);
+    let length = u32::try_from(text.len())?.to_le_bytes();
+    let as_version_3 = [&MAGIC[..], &[3, 0], &length, text.as_bytes()].concat();
+    Ok(NpyHeader::from_reader(&as_version_3[..])?)
 }
 
 /// Appends the numbers of `dtype` to `record`.

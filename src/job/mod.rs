@@ -1,0 +1,31 @@
+//! Kernels with their inputs and outputs, as `gpumem run` and `gpumem profile` take them.
+//!
+//! ```
+//! use gpumem::job::Job;
+//!
+//! let gpu = gpumem::Gpu::open()?;
+//! let job = Job::open("examples/passes.toml")?.without_saves();
+//! let finished = job.prepare(&gpu)?.run()?;
+//! assert_eq!(finished.read::<f32>("z")?[..2], [0.0, 20.0]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+pub(crate) mod data;
+mod description;
+mod error;
+mod execute;
+pub(crate) mod files;
+pub(crate) mod notation;
+mod passes_file;
+mod prepare;
+mod result;
+mod stage;
+mod supply;
+
+pub use description::Job;
+#[cfg(feature = "cli")]
+pub(crate) use description::{Pass, PassGrid, Preprocessing};
+pub use error::JobError;
+pub use execute::Finished;
+pub use prepare::PreparedJob;
+pub use result::{ManagedUse, Run};

@@ -1,0 +1,110 @@
+//! What each named buffer, texture or sampler starts as.
+
+use anyhow::{Context, Result, bail, ensure};
+use wgpu::{AddressMode, FilterMode};
+
+use super::data::{Contents, Form, Input, Pattern};
+use super::description::Job;
+use crate::gpu::Gpu;
+use crate::shader::{Resource, Space, Variable};
+
+pub(super) enum Supply {
+    Memory {
+        form: Box<Form>,
+        contents: Contents,
+        is_written: bool,
+        /// Only runtime-sized arrays can be managed memory, and so be of any size.
+        is_array: bool,
+        /// Whether a kernel takes it as a uniform or an immediate.
+        is_parameter: bool,
+    },
+    Sampler(FilterMode, AddressMode),
+}
+
+/// Everything that the passes do with one name.
+#[derive(Default)]
+pub(super) struct Uses<'a> {
+    pub(super) variables: Vec<&'a Variable>,
+    /// The largest grid among them.
+    pub(super) threads: [u64; 3],
+}
+
+pub(super) fn volume(extents: [u64; 3]) -> u64 {
+    extents.into_iter().fold(1, u64::saturating_mul)
+}
+
+pub(super) fn is_parameter(variable: &Variable) -> bool {
+    matches!(variable.resource, Resource::Buffer { space: Space::Uniform | Space::Immediate, .. })
+}
+
+fn is_array(variable: &Variable) -> bool {
+    matches!(&variable.resource, Resource::Buffer { layout, .. } if layout.tail_bytes().is_some())
+}
+
+impl Uses<'_> {
+    /// A storage texture comes first, as only it declares a format.
+    pub(super) fn forms(&self) -> Result<Vec<Form>> {
+        let forms = self.variables.iter().filter_map(|variable| Form::of(&variable.resource).transpose());
+        let mut forms = forms.collect::<Result<Vec<_>>>()?;
+        forms.sort_by_key(|form| !matches!(form, Form::Texture(texture) if texture.format.is_some()));
+        Ok(forms)
+    }
+
+    fn filler(&self, pattern: Pattern, form: Option<&Form>) -> Input {
+        let extents = match form {
+            None => return Input::Sampler(FilterMode::Linear, AddressMode::ClampToEdge),
+            Some(Form::Buffer(buffer)) if buffer.count.is_some() => Vec::new(),
+            // A binding is whole words.
+            Some(Form::Buffer(buffer)) if buffer.record.stride_bytes % 4 != 0 => {
+                vec![volume(self.threads).saturating_add(1) & !1]
+            }
+            Some(Form::Buffer(_)) => vec![volume(self.threads)],
+            Some(Form::Texture(texture)) => self.threads[..texture.dimensions].to_vec(),
+        };
+        // Random loop bounds and sizes would only make a kernel hang or stray.
+        let pattern = if is_parameter(self.variables[0]) { Pattern::Zeros } else { pattern };
+        Input::Generated(pattern, extents.into_iter().map(|extent| extent as usize).collect())
+    }
+
+    /// Reads or generates the input of `name`, and adds to `notes` what its user should know of that.
+    pub(super) fn supply(
+        &self,
+        gpu: &Gpu,
+        job: &Job,
+        name: &str,
+        seed: u64,
+        notes: &mut Vec<String>,
+    ) -> Result<Supply> {
+        let forms = self.forms().with_context(|| format!("cannot bind `{name}`"))?;
+        let given = job.inputs.get(name);
+        let input = given.cloned().unwrap_or_else(|| self.filler(job.fill.unwrap_or(Pattern::Zeros), forms.first()));
+        let Some((form, others)) = forms.split_first() else {
+            let Input::Sampler(filter, address) = input else {
+                bail!("`{name}` is a sampler; bind it to linear or nearest")
+            };
+            return Ok(Supply::Sampler(filter, address));
+        };
+        ensure!(
+            input.is_untyped() || others.iter().all(|other| form.agrees_with(other)),
+            "the passes declare `{name}` with different types, so {input} would mean different values to them; \
+             give each its own `bind`"
+        );
+        let is_array = self.variables.iter().copied().all(is_array);
+        let limit_bytes = if is_array { u64::MAX } else { gpu.limits().max_buffer_size };
+        let contents =
+            input.load(form, seed, limit_bytes).with_context(|| format!("cannot bind `{name}` to {input}"))?;
+        if !contents.notes.is_empty() {
+            notes.push(format!("`{name}` from {input}: {}", contents.notes.join("; ")));
+        }
+        if given.is_none() && matches!(&input, Input::Generated(Pattern::Zeros, extents) if extents.is_empty()) {
+            notes.push(format!("`{name}` is left zero; if it holds a size, bind it, or the kernel may do nothing"));
+        }
+        Ok(Supply::Memory {
+            form: Box::new(form.clone()),
+            contents,
+            is_written: self.variables.iter().any(|variable| variable.written),
+            is_array,
+            is_parameter: self.variables.iter().copied().any(is_parameter),
+        })
+    }
+}
