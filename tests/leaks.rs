@@ -3,7 +3,9 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use gpumem::{Gpu, Kernel, copy};
+use gpumem::{Argument, Gpu, Kernel, ManagedOptions, copy};
+
+static ALONE: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
 
 struct Counted(AtomicUsize);
 
@@ -43,6 +45,7 @@ fn resident_bytes() -> u64 {
 
 #[test]
 fn ten_thousand_cycles_from_four_threads_leak_nothing() {
+    let _alone = ALONE.lock();
     let gpu = Gpu::open().unwrap();
     let saxpy = gpu.kernel(include_str!("../examples/saxpy.wgsl")).unwrap();
     let after = |cycles: usize| {
@@ -60,4 +63,50 @@ fn ten_thousand_cycles_from_four_threads_leak_nothing() {
     assert!(end.1 < warm.1 + (256 << 10) && end.2 <= warm.2 + 16, "{warm:?} to {end:?}");
     // A kibibyte a cycle would show. The validation layer's own records grow by more than that.
     assert!(end.0 < warm.0 + (8 << 20) || std::env::var_os("VK_INSTANCE_LAYERS").is_some(), "{warm:?} to {end:?}");
+}
+
+/// Fails if memory grows while `work` is done many more times than it took to warm up.
+fn assert_flat(warm_up: usize, rounds: usize, most_bytes: u64, mut work: impl FnMut(usize)) {
+    (0..warm_up).for_each(&mut work);
+    let before_bytes = resident_bytes();
+    (0..rounds).for_each(work);
+    let grown_bytes = resident_bytes().saturating_sub(before_bytes);
+    assert!(grown_bytes < most_bytes, "it grew by {grown_bytes} bytes");
+}
+
+#[test]
+fn a_million_small_uploads_with_no_launch_leak_nothing() {
+    let _alone = ALONE.lock();
+    let gpu = Gpu::open().unwrap();
+    // 16 bytes an upload would show.
+    assert_flat(50_000, 1_000_000, 16_000_000, |_| drop(gpu.upload(&[7_u32; 100]).unwrap()));
+}
+
+#[test]
+fn a_hundred_changes_of_element_type_leak_nothing() {
+    let _alone = ALONE.lock();
+    let gpu = Gpu::open().unwrap();
+    let adding = |element: &str, place: &str| {
+        let variable = format!("@group(0) @binding(0) var<storage, read_write> a: array<{element}>;");
+        let entry = "@compute @workgroup_size(256) fn main(@builtin(global_invocation_id) id: vec3u)";
+        gpu.kernel(&format!("{variable} {entry} {{ {place} += 1u; }}")).unwrap()
+    };
+    let len = 3 << 20;
+    let launches = [(adding("u32", "a[id.x]"), len), (adding("array<u32, 3>", "a[id.x][0]"), len / 3)];
+    let options = ManagedOptions { binding_bytes: 8 << 20, ..ManagedOptions::default() };
+    let mut array = gpu.managed_with::<u32>(len, options).unwrap();
+    let array_bytes = 4 * len as u64;
+    assert_flat(10, 100, 2 * array_bytes, |round| {
+        let (kernel, threads) = &launches[round % 2];
+        kernel
+            .launch()
+            .bind("a", Argument::from(&mut array).untyped())
+            .threads(*threads)
+            .run()
+            .unwrap()
+            .wait()
+            .unwrap();
+    });
+    assert!(gpu.managed_bytes() < 2 * array_bytes);
+    assert!(array.host(..).unwrap().chunks(3).all(|element| element == [110, 55, 55]));
 }

@@ -1,5 +1,6 @@
 //! Tests through the public library and the command line. Those that need an adapter fail without one.
 
+mod bindings;
 #[path = "../../benches/studies/cases.rs"]
 mod cases;
 mod cli;
@@ -11,6 +12,7 @@ mod docs;
 mod drivers;
 mod faults;
 mod guest;
+mod jobs;
 mod ladder;
 mod launches;
 mod levels;
@@ -19,6 +21,8 @@ mod managed;
 mod managed_model;
 mod memory;
 mod occupancy;
+mod ordering;
+mod paging;
 mod preprocess;
 mod probes;
 mod profile_checks;
@@ -26,7 +30,9 @@ mod profile_cli;
 mod profile_counts;
 mod profile_language;
 mod query;
+mod random_kernels;
 mod reports;
 mod run;
+mod saving;
 mod studies;
 mod support;

@@ -1,9 +1,9 @@
 use std::time::Duration;
 
 use gpumem::wgpu::{AddressMode, FilterMode, TextureFormat};
-use gpumem::{ActivityKind, Error, Gpu, MemoryKind, Route, Tuning, copy, locate, locate_pointer};
+use gpumem::{ActivityKind, Error, MemoryKind, Route, Tuning, copy, locate, locate_pointer};
 
-use crate::support::{COUNT, SAXPY, assert_says, both_routes, every_route, gpu, message, open};
+use crate::support::{COUNT, SAXPY, assert_says, both_routes, every_route, gpu, keep_busy, message, open};
 
 #[test]
 fn handles_can_be_shared_between_threads() {
@@ -152,24 +152,6 @@ fn atomics_work_on_mapped_memory_on_each_gpu_in_turn() {
         gpu.kernel(source).unwrap().launch().bind("n", &mut count).groups(10).run().unwrap();
     }
     assert_eq!(count.host().unwrap(), [4 * 640]);
-}
-
-/// Queues work that lasts far longer than any step of a test.
-fn keep_busy(gpu: &Gpu, out: &mut gpumem::MappedBuffer<u32>) -> gpumem::Event {
-    let count = gpu.kernel(COUNT).unwrap();
-    let mut launch =
-        |groups: u32| count.launch().value("turns", 60_000_u32).bind("out", &mut *out).groups(groups).run();
-    launch(1).unwrap().wait().unwrap();
-    // Adapters differ ten thousandfold, and may be wrong about their kind.
-    let mut groups = 64;
-    loop {
-        let start = std::time::Instant::now();
-        launch(groups).unwrap().wait().unwrap();
-        if start.elapsed() > Duration::from_millis(100) {
-            return launch(8 * groups).unwrap();
-        }
-        groups *= 2;
-    }
 }
 
 #[test]

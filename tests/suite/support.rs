@@ -45,6 +45,24 @@ pub fn every_route() -> impl Iterator<Item = Gpu> {
     Tuning::ALL.into_iter().flat_map(both_routes)
 }
 
+/// Queues work that lasts far longer than any step of a test.
+pub fn keep_busy(gpu: &Gpu, out: &mut gpumem::MappedBuffer<u32>) -> gpumem::Event {
+    let count = gpu.kernel(COUNT).unwrap();
+    let mut launch =
+        |groups: u32| count.launch().value("turns", 60_000_u32).bind("out", &mut *out).groups(groups).run();
+    launch(1).unwrap().wait().unwrap();
+    // Adapters differ ten thousandfold, and may be wrong about their kind.
+    let mut groups = 64;
+    loop {
+        let start = std::time::Instant::now();
+        launch(groups).unwrap().wait().unwrap();
+        if start.elapsed() > std::time::Duration::from_millis(100) {
+            return launch(8 * groups).unwrap();
+        }
+        groups *= 2;
+    }
+}
+
 pub fn message<T>(result: Result<T, impl ToString>) -> String {
     result.err().expect("an error").to_string()
 }
