@@ -28,7 +28,8 @@ impl Observer for Bench {
 
 /// In runs short enough for any watchdog.
 fn time(work: &mut dyn Workload, units: u64) -> Result<Duration> {
-    let (mut done, mut seconds) = (0, 0.0);
+    let mut done = 0;
+    let mut seconds = 0.0;
     while done < units {
         let affordable = if done == 0 { 1 } else { (0.05 * done as f64 / seconds) as u64 };
         let batch = affordable.clamp(1, work.max_units().into()).min(units - done);

@@ -4,7 +4,8 @@ use gpumem::{Gpu, copy};
 
 fn main() -> gpumem::Result<()> {
     let gpu = Gpu::open()?;
-    let (mut outbound, mut inbound) = (gpu.pinned::<f32>(1 << 20)?, gpu.pinned::<f32>(1 << 20)?);
+    let mut outbound = gpu.pinned::<f32>(1 << 20)?;
+    let mut inbound = gpu.pinned::<f32>(1 << 20)?;
     let mut device = gpu.alloc::<f32>(1 << 20)?;
     outbound.host_mut()?.fill(1.5);
 

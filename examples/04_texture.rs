@@ -16,7 +16,8 @@ fn main() -> gpumem::Result<()> {
     let gpu = gpumem::Gpu::open()?;
     let mut image = gpu.texture::<u8>(TextureFormat::R8Unorm, &[2, 2])?;
     gpumem::copy(&[0, 255, 0, 255], &mut image)?;
-    let (blend, mut middle) = (gpu.sampler(FilterMode::Linear, AddressMode::ClampToEdge)?, gpu.alloc::<f32>(1)?);
+    let blend = gpu.sampler(FilterMode::Linear, AddressMode::ClampToEdge)?;
+    let mut middle = gpu.alloc::<f32>(1)?;
     gpu.kernel(RESAMPLE)?
         .launch()
         .bind("image", &image)

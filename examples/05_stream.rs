@@ -3,7 +3,8 @@
 fn main() -> gpumem::Result<()> {
     let gpu = gpumem::Gpu::open()?;
     let saxpy = gpu.kernel(include_str!("saxpy.wgsl"))?;
-    let (xs, mut ys) = (vec![2.0_f32; 10_000_000], vec![0.0_f32; 10_000_000]);
+    let xs = vec![2.0_f32; 10_000_000];
+    let mut ys = vec![0.0_f32; 10_000_000];
     gpu.stream(&xs, &mut ys, 1 << 20, |mut chunk| {
         chunk.output.fill(1.0)?;
         saxpy

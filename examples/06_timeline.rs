@@ -6,7 +6,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let gpu = gpumem::Gpu::open()?;
     let saxpy = gpu.kernel(include_str!("saxpy.wgsl"))?;
     gpu.start_timeline();
-    let (x, mut y) = (gpu.upload(&vec![1.0_f32; 1 << 20])?, gpu.alloc::<f32>(1 << 20)?);
+    let x = gpu.upload(&vec![1.0_f32; 1 << 20])?;
+    let mut y = gpu.alloc::<f32>(1 << 20)?;
     for _ in 0..10 {
         saxpy.launch().value("a", 1.0_f32).bind("x", &x).bind("y", &mut y).threads(1 << 20).run()?;
     }

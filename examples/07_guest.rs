@@ -12,7 +12,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let mut encoder = device.create_command_encoder(&Default::default());
 
     let gpu = Gpu::from_wgpu(device, queue.clone());
-    let (x, mut y) = (gpu.upload(&[1.0_f32; 4])?, gpu.wrap_buffer::<f32>(buffer)?);
+    let x = gpu.upload(&[1.0_f32; 4])?;
+    let mut y = gpu.wrap_buffer::<f32>(buffer)?;
     let saxpy = gpu.kernel(include_str!("saxpy.wgsl"))?;
     saxpy.launch().value("a", 5.0_f32).bind("x", &x).bind("y", &mut y).threads(4).record(&mut encoder)?;
 

@@ -14,7 +14,8 @@ fn walk() {
 fn main() -> gpumem::Result<()> {
     let gpu = gpumem::Gpu::open()?;
     // 256 MiB, of which only the pages that hold nodes ever move.
-    let (mut nodes, mut total) = (gpu.managed::<[u32; 2]>(1 << 25)?, gpu.managed::<u32>(1)?);
+    let mut nodes = gpu.managed::<[u32; 2]>(1 << 25)?;
+    let mut total = gpu.managed::<u32>(1)?;
     let place = |node: u32| node * 331_777;
     for node in 0..100 {
         let at = place(node) as usize;

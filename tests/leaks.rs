@@ -29,8 +29,9 @@ unsafe impl GlobalAlloc for Counted {
 
 fn cycle(gpu: &Gpu, saxpy: &Kernel, round: usize) -> gpumem::Result<()> {
     let len = 1000 + round % 7 * 9000;
-    let (x, mut pinned, mut managed) =
-        (gpu.upload(&vec![1.0_f32; len])?, gpu.pinned::<f32>(len)?, gpu.managed::<f32>(len)?);
+    let x = gpu.upload(&vec![1.0_f32; len])?;
+    let mut pinned = gpu.pinned::<f32>(len)?;
+    let mut managed = gpu.managed::<f32>(len)?;
     saxpy.launch().value("a", round as f32).bind("x", &x).bind("y", &mut managed).threads(len).run()?;
     copy(&x, &mut pinned)?;
     assert_eq!([managed.host(..)?[len - 1], pinned.host()?[0]], [round as f32, 1.0]);
@@ -38,7 +39,8 @@ fn cycle(gpu: &Gpu, saxpy: &Kernel, round: usize) -> gpumem::Result<()> {
 }
 
 fn resident_bytes() -> u64 {
-    let (mut system, own) = (sysinfo::System::new().unwrap(), sysinfo::get_current_pid().unwrap());
+    let mut system = sysinfo::System::new().unwrap();
+    let own = sysinfo::get_current_pid().unwrap();
     system.refresh_processes(sysinfo::ProcessesToUpdate::Some(&[own]), false);
     system.process(own).unwrap().memory()
 }
@@ -59,7 +61,8 @@ fn ten_thousand_cycles_from_four_threads_leak_nothing() {
         let allocations = gpu.device().generate_allocator_report().map_or(0, |report| report.allocations.len());
         (resident_bytes(), HEAP_BYTES.0.load(Ordering::Relaxed), allocations)
     };
-    let (warm, end) = (after(2000), after(10_000));
+    let warm = after(2000);
+    let end = after(10_000);
     assert!(end.1 < warm.1 + (256 << 10) && end.2 <= warm.2 + 16, "{warm:?} to {end:?}");
     // A kibibyte a cycle would show. The validation layer's own records grow by more than that.
     assert!(end.0 < warm.0 + (8 << 20) || std::env::var_os("VK_INSTANCE_LAYERS").is_some(), "{warm:?} to {end:?}");

@@ -54,7 +54,8 @@ impl Duels {
         mut ours: impl FnMut() -> Result<Duration>,
         mut rival: impl FnMut() -> Result<Duration>,
     ) {
-        let (mut our_times, mut rival_times) = (Vec::new(), Vec::new());
+        let mut our_times = Vec::new();
+        let mut rival_times = Vec::new();
         let mut round = || {
             our_times.push(ours().expect("gpumem succeeds"));
             rival_times.push(rival().expect("its rival succeeds"));
@@ -83,6 +84,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     transfers::all(&mut duels)?;
     managed::all(&mut duels)?;
     duels.criterion.final_summary();
-    let (adapter, table) = (gpumem::adapters().remove(0), duels.table);
+    let adapter = gpumem::adapters().remove(0);
+    let table = duels.table;
     Ok(write!(std::io::stdout(), "\n{adapter}\n{:37} {:>10} {:>10} {:>8}\n{table}", "", "gpumem", "rival", "speed")?)
 }

@@ -40,10 +40,13 @@ fn streams(duels: &mut Duels, gpu: &Gpu) -> Result<()> {
         let launch = kernel.launch().entry("sum").value("given", [start as u32 >> 14, 0]).groups(len >> 14);
         launch.bind("source", source).bind("ends", ends).run().map(drop)
     };
-    let (mut home, budget_bytes) = (gpu.pinned(WORDS)?, gpu.managed_budget_bytes());
+    let mut home = gpu.pinned(WORDS)?;
+    let budget_bytes = gpu.managed_budget_bytes();
     fill(home.host_mut()?);
     for case in ["resident", "demand", "prefetch", "oversubscribed"] {
-        let (mut managed, mut ours, mut theirs) = (gpu.managed(WORDS)?, gpu.alloc(WORDS / 64)?, gpu.alloc(WORDS / 64)?);
+        let mut managed = gpu.managed(WORDS)?;
+        let mut ours = gpu.alloc(WORDS / 64)?;
+        let mut theirs = gpu.alloc(WORDS / 64)?;
         fill(managed.host_mut(..)?);
         let (count, len) = if case == "oversubscribed" { (2, WORDS / 8) } else { (1, WORDS) };
         gpu.set_managed_budget(count * len as u64 * 4)?;
@@ -84,20 +87,20 @@ fn gathers(duels: &mut Duels, gpu: &Gpu) -> Result<()> {
         gpu.managed_with(3 * WORDS, ManagedOptions { binding_bytes: BYTES, ..ManagedOptions::default() })?;
     fill(managed.host_mut(..)?);
     managed.prefetch(.., Location::Gpu(gpu))?;
-    let (kernel, plain) = (gpu.kernel(GATHER)?, gpu.upload(managed.host(..WORDS)?)?);
+    let kernel = gpu.kernel(GATHER)?;
+    let plain = gpu.upload(managed.host(..WORDS)?)?;
     for neighbours in [1, 16] {
         let side = |source, len: usize| {
             let places: Vec<u32> = (0..GATHERS).map(|_| fastrand::u32(..len as u32 - 16)).collect();
-            let (on_gpu, ends) = (gpu.upload(&places)?, gpu.alloc::<u32>(GATHERS)?);
+            let on_gpu = gpu.upload(&places)?;
+            let ends = gpu.alloc::<u32>(GATHERS)?;
             let launch = kernel.launch().set("NEIGHBOURS", neighbours as u32).bind("source", source).threads(GATHERS);
             Ok::<_, gpumem::Error>((launch, on_gpu, ends, places))
         };
         let (ours, our_places, mut our_ends, places) = side(Argument::from(&managed), 3 * WORDS)?;
         let (theirs, their_places, mut their_ends, _) = side(Argument::from(&plain), WORDS)?;
-        let (ours, theirs) = (
-            ours.bind("places", &our_places).bind("ends", &mut our_ends),
-            theirs.bind("places", &their_places).bind("ends", &mut their_ends),
-        );
+        let ours = ours.bind("places", &our_places).bind("ends", &mut our_ends);
+        let theirs = theirs.bind("places", &their_places).bind("ends", &mut their_ends);
         ours.run().and(theirs.run())?;
         let rate = Throughput::Elements((GATHERS * neighbours) as u64);
         duels.timed_duel(

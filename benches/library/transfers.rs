@@ -50,9 +50,11 @@ fn plain_download<T>(gpu: &Gpu, source: &wgpu::Buffer, read: impl FnOnce(&[u8]) 
 fn transfers(duels: &mut Duels, gpu: &Gpu, route: &str, bytes: u64) -> Result<()> {
     let mut data = vec![0_u8; bytes as usize];
     fastrand::fill(&mut data);
-    let (mut ours, mut existing) = (gpu.upload(&data)?, data.clone());
+    let mut ours = gpu.upload(&data)?;
+    let mut existing = data.clone();
     let theirs = plain_buffer(gpu, bytes, BufferUsages::STORAGE | BufferUsages::COPY_DST | BufferUsages::COPY_SRC);
-    let (name, rate) = (Bytes(bytes).to_string(), Throughput::BytesDecimal(bytes));
+    let name = Bytes(bytes).to_string();
+    let rate = Throughput::BytesDecimal(bytes);
     let plain_upload = || {
         gpu.queue().write_buffer(&theirs, 0, &data);
         finish(gpu, None);
@@ -100,7 +102,9 @@ fn small_writes(duels: &mut Duels, gpu: &Gpu, words: usize) -> Result<()> {
 /// `launches` of a tiny saxpy, each submitted at once, and then one wait.
 fn launches(duels: &mut Duels, gpu: &Gpu, launches: u64) -> Result<()> {
     let device = gpu.device();
-    let (saxpy, x, mut y) = (gpu.kernel(SAXPY)?, gpu.alloc::<f32>(256)?, gpu.alloc::<f32>(256)?);
+    let saxpy = gpu.kernel(SAXPY)?;
+    let x = gpu.alloc::<f32>(256)?;
+    let mut y = gpu.alloc::<f32>(256)?;
     let module = device.create_shader_module(wgpu::ShaderModuleDescriptor {
         label: None,
         source: wgpu::ShaderSource::Wgsl(SAXPY.into()),

@@ -43,8 +43,11 @@ pub const NAMES: [&str; 4] = ["transpose", "reduction", "sgemm", "stencil"];
 impl Study {
     /// The study `name` on `n` × `n` elements, a multiple of 64.
     pub fn new(gpu: &Gpu, name: &'static str, n: usize) -> Result<Self> {
-        let (a, b, weights) = (numbers(1, n * n), numbers(2, n * n), numbers(3, 25));
-        let (cells, rows) = ((0..n * n).map(|index| (index / n, index % n)), [n / 32, n / 8]);
+        let a = numbers(1, n * n);
+        let b = numbers(2, n * n);
+        let weights = numbers(3, 25);
+        let cells = (0..n * n).map(|index| (index / n, index % n));
+        let rows = [n / 32, n / 8];
         let (wgsl, variants, each, expected): (_, _, _, Vec<f32>) = match name {
             "transpose" => {
                 let tiled = variant("tiled", [n / 32; 2]);

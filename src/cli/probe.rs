@@ -58,7 +58,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         true => Options { adapter: Some(index.to_string()), ..arguments.device.options() },
         false => arguments.device.options(),
     };
-    let (mut maps, mut failure) = (Vec::new(), None);
+    let mut maps = Vec::new();
+    let mut failure = None;
     for index in 0..adapters {
         match measure(&options(index), &plan) {
             Ok(Outcome { map, error }) => {

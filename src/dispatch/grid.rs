@@ -73,8 +73,8 @@ mod tests {
     fn parts_cover_the_grid_once_in_linear_order() {
         for groups in [[9, 2, 2], [3, 9, 2], [2, 3, 9], [9, 9, 9], [4, 4, 4], [5, 0, 1]] {
             for margin in [0, 7] {
-                let (mut next, end) =
-                    (margin.min(volume(groups) as u32), (volume(groups) as u32).saturating_sub(margin));
+                let mut next = margin.min(volume(groups) as u32);
+                let end = (volume(groups) as u32).saturating_sub(margin);
                 for GridPart { first, count } in cut(groups, next.into()..end.into(), 4).unwrap() {
                     assert!(count.iter().all(|n| (1..=4).contains(n)));
                     for (z, y, x) in (0..count[2])

@@ -90,7 +90,8 @@ fn rank(adapters: &mut [wgpu::Adapter]) {
     let low_power = wgpu::PowerPreference::from_env() == Some(wgpu::PowerPreference::LowPower);
     adapters.sort_by_cached_key(|adapter| {
         let info = adapter.get_info();
-        let (backend, kind) = (info.backend, AdapterInfo::from(info).kind);
+        let backend = info.backend;
+        let kind = AdapterInfo::from(info).kind;
         let preferred = low_power && kind == AdapterKind::Integrated;
         (kind == AdapterKind::Software, backend == wgpu::Backend::Gl, !preferred, kind, backend as u8)
     });

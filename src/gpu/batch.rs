@@ -169,20 +169,23 @@ impl Writes {
             while !data.is_empty() {
                 let start = (offset % 4) as usize;
                 let end = 4.min(start + data.len());
-                let (mut keep, mut bits) = ([0xff; 4], [0; 4]);
+                let mut keep = [0xff; 4];
+                let mut bits = [0; 4];
                 keep[start..end].fill(0);
                 bits[start..end].copy_from_slice(&data[..end - start]);
                 let word = (offset / 4 % WINDOW_WORDS) as u32;
                 let patch = Patch { word, keep: u32::from_le_bytes(keep), bits: u32::from_le_bytes(bits) };
                 patches.push(((offset / 4 / WINDOW_WORDS) as u32, patch));
-                (offset, data) = (offset + (end - start) as u64, &data[end - start..]);
+                offset = offset + (end - start) as u64;
+                data = &data[end - start..];
             }
         }
         patches.sort_by_key(|(window, patch)| (*window, patch.word));
         patches.dedup_by(|(later_window, later), (window, earlier)| {
             let same = (*window, earlier.word) == (*later_window, later.word);
             if same {
-                (earlier.keep, earlier.bits) = (earlier.keep & later.keep, (earlier.bits & later.keep) | later.bits);
+                earlier.keep = earlier.keep & later.keep;
+                earlier.bits = (earlier.bits & later.keep) | later.bits;
             }
             same
         });

@@ -138,7 +138,8 @@ impl Referee {
     /// The times of passes that ran one after another within `wall_seconds`. They have no wall times of their own to
     /// fall back on. They cost one strike if most are bad, and no more, since a counter that wraps spoils all that follow.
     fn judge_queued(&mut self, passes: &[[u64; 2]], tick_seconds: f64, wall_seconds: f64) -> Vec<Option<Timing>> {
-        let (earlier_end, earlier_strikes) = (self.last_end_ticks, self.strikes);
+        let earlier_end = self.last_end_ticks;
+        let earlier_strikes = self.strikes;
         let mut timings = Vec::new();
         for &[begin, end] in passes {
             // A driver may stamp a pass's start while the one before still runs.

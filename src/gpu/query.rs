@@ -108,7 +108,8 @@ pub fn query(only: Option<&str>) -> Result<Query> {
 }
 
 fn properties(index: usize, adapter: &wgpu::Adapter) -> Properties {
-    let (facts, info) = (native::facts(adapter).unwrap_or_default(), AdapterInfo::from(adapter.get_info()));
+    let facts = native::facts(adapter).unwrap_or_default();
+    let info = AdapterInfo::from(adapter.get_info());
     let feature = |(name, flag): (&str, Features)| Property {
         name: name.into(),
         cuda: CUDA_FEATURES.iter().find(|(known, _)| *known == flag).map(|(_, cuda)| (*cuda).into()),
@@ -127,7 +128,8 @@ fn properties(index: usize, adapter: &wgpu::Adapter) -> Properties {
 }
 
 fn limits(adapter: &wgpu::Adapter, facts: &NativeFacts) -> Vec<Property> {
-    let (limits, info) = (adapter.limits(), adapter.get_info());
+    let limits = adapter.limits();
+    let info = adapter.get_info();
     let property = |name: &str, cuda: &str, value: Option<u64>, is_bytes| Property {
         name: name.into(),
         cuda: (!cuda.is_empty()).then(|| cuda.into()),

@@ -234,7 +234,8 @@ impl Architecture {
 
     fn amd(name: &str) -> Option<Self> {
         let &(_, lanes, waves, vgprs, unit) = AMD.iter().find(|row| row.0.contains(&name))?;
-        let (rdna, registers) = (lanes == 32, 4 * vgprs * lanes);
+        let rdna = lanes == 32;
+        let registers = 4 * vgprs * lanes;
         let sm = Multiprocessor {
             warps: 4 * waves,
             blocks: if rdna { 32 } else { 16 },

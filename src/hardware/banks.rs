@@ -36,15 +36,21 @@ impl Banks {
             true => lane / 32 * 4 + [0, 1, 2, 3, 1, 0, 3, 2][lane as usize / 4 % 8],
             false => lane >> slots.ilog2(),
         };
-        let (mut keys, mut len, mut phases, mut clash) = ([0_u64; MAX_LANES], 0, 0_u64, false);
+        let mut keys = [0_u64; MAX_LANES];
+        let mut len = 0;
+        let mut phases = 0_u64;
+        let mut clash = false;
         // Most requests have no conflict, which shows without sorting.
         let mut first_units = [u32::MAX; MAX_LANES];
         for (key, (lane, address)) in keys.iter_mut().zip(accesses) {
-            let (phase, unit) = (phase(lane), address >> width);
+            let phase = phase(lane);
+            let unit = address >> width;
             let bank = phase * slots + (unit & (slots - 1));
             *key = u64::from(bank) << 32 | u64::from(unit);
             let first = std::mem::replace(&mut first_units[bank as usize % MAX_LANES], unit);
-            (clash, phases, len) = (clash | (first != unit) & (first != u32::MAX), phases | 1 << phase, len + 1);
+            clash = clash | (first != unit) & (first != u32::MAX);
+            phases = phases | 1 << phase;
+            len = len + 1;
         }
         let mut total = phases.count_ones();
         if clash {

@@ -79,7 +79,8 @@ impl Architecture {
         let warps = |threads: u32| blocks(threads) * threads.div_ceil(self.lanes);
         let share = |threads| f64::from(warps(threads)) / f64::from(sm.warps);
         let sizes = || (1..=MAX_THREADS / self.lanes).map(|warps| warps * self.lanes).filter(|size| blocks(*size) > 0);
-        let (blocks_per_sm, best_threads) = (blocks(block.threads), sizes().max_by_key(|threads| warps(*threads)));
+        let blocks_per_sm = blocks(block.threads);
+        let best_threads = sizes().max_by_key(|threads| warps(*threads));
         let tightest = limits(block.threads).into_iter().filter(|(_, blocks)| *blocks == blocks_per_sm);
         let limited_by: Vec<Limit> = tightest.map(|(limit, _)| limit).collect();
         let reasons = || limited_by.iter().map(|limit| sm.refusal(*limit, block)).collect::<Vec<_>>().join("; ");

@@ -16,7 +16,8 @@ pub type ConstantBuffer<T> = Buffer<T, Constant>;
 impl Gpu {
     /// A copy of `elements` in constant memory, like `cudaMemcpyToSymbol`.
     pub fn constant<T: Pod>(&self, elements: &[T]) -> Result<ConstantBuffer<T>> {
-        let (bytes, limit_bytes) = (bytes_of::<T>(elements.len())?, self.limits().max_uniform_buffer_binding_size);
+        let bytes = bytes_of::<T>(elements.len())?;
+        let limit_bytes = self.limits().max_uniform_buffer_binding_size;
         if bytes > limit_bytes {
             let remedy = "Use a device buffer and `var<storage>`";
             return Err(Error::TooLarge { what: "the constant buffer".into(), bytes, limit_bytes, remedy });

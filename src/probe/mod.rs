@@ -236,9 +236,11 @@ fn empty_map(gpu: &Gpu, effort: Effort) -> Map {
 fn mark_issue_bound(map: &mut Map) {
     const NEAR: f64 = 2.0;
     let first_point = |id| Some(map.curve(id)?.points.first()?.estimate.value);
-    let (least_ns, most_rate) = (first_point("cache.latency"), first_point("cache.bandwidth"));
+    let least_ns = first_point("cache.latency");
+    let most_rate = first_point("cache.bandwidth");
     for measurement in &mut map.measurements {
-        let (group, value) = (measurement.id.split('.').next(), measurement.estimate.value);
+        let group = measurement.id.split('.').next();
+        let value = measurement.estimate.value;
         measurement.issue_bound = match (group, measurement.unit.as_str()) {
             (Some("transfer" | "launch" | "managed"), _) => false,
             (Some("cache" | "global" | "mapped"), "ns") => least_ns.is_some_and(|least| value < NEAR * least),

@@ -78,7 +78,8 @@ fn apart(lanes: &LaneOffsets) -> String {
 }
 
 fn uncoalesced(subject: &Subject<'_>, index: usize, tally: &Tally) -> Option<Finding> {
-    let ((site, place), (_, bytes, lanes)) = (subject.site(index), tally.worst.as_ref()?);
+    let (site, place) = subject.site(index);
+    let (_, bytes, lanes) = tally.worst.as_ref()?;
     let distance = usual_distance_bytes(lanes);
     let is_element = |step: &Step| matches!(step, Step::Index { stride_bytes, is_array: true, .. } if Some(*stride_bytes) == distance);
     let fix = match distance {
@@ -88,7 +89,8 @@ fn uncoalesced(subject: &Subject<'_>, index: usize, tally: &Tally) -> Option<Fin
         }
         Some(_) => "make the index step by 1 with local_invocation_id.x: swap the roles of x and y, stride a loop by the grid, or turn the data through a tile in shared memory".into(),
     };
-    let (sectors, ideal) = (each(tally.counts.sectors, tally), each(tally.counts.ideal_sectors, tally));
+    let sectors = each(tally.counts.sectors, tally);
+    let ideal = each(tally.counts.ideal_sectors, tally);
     let message = format!(
         "`{}` takes {sectors} sectors a request where {ideal} would do: {}{}",
         place.name,
@@ -103,10 +105,14 @@ fn uncoalesced(subject: &Subject<'_>, index: usize, tally: &Tally) -> Option<Fin
 }
 
 fn conflict(subject: &Subject<'_>, index: usize, tallies: &[Tally]) -> Option<Finding> {
-    let (tally, name, banks) = (&tallies[index], &subject.site(index).1.name, subject.arch.banks?);
-    let (counts, (.., lanes)) = (tally.counts, tally.worst.as_ref()?);
+    let tally = &tallies[index];
+    let name = &subject.site(index).1.name;
+    let banks = subject.arch.banks?;
+    let counts = tally.counts;
+    let (.., lanes) = tally.worst.as_ref()?;
     let padding = padding::best(subject, index, tallies).map(|padding| padding.describe(name));
-    let (wavefronts, ideal) = (each(counts.wavefronts, tally), each(counts.wavefronts - counts.conflicts, tally));
+    let wavefronts = each(counts.wavefronts, tally);
+    let ideal = each(counts.wavefronts - counts.conflicts, tally);
     let cure = padding.as_ref().map_or_else(String::new, |(cure, _)| format!("; {cure}"));
     let message = format!(
         "`{name}` takes {wavefronts} wavefronts a request where {ideal} would do: {}{cure}{}",
@@ -125,7 +131,8 @@ fn conflict(subject: &Subject<'_>, index: usize, tallies: &[Tally]) -> Option<Fi
 }
 
 fn serialised(subject: &Subject<'_>, site: usize, tally: &Tally) -> Option<Finding> {
-    let (name, (_, bytes, lanes)) = (&subject.site(site).1.name, tally.worst.as_ref()?);
+    let name = &subject.site(site).1.name;
+    let (_, bytes, lanes) = tally.worst.as_ref()?;
     let addresses = each(tally.counts.addresses, tally);
     let message = format!(
         "`{name}` is read at {addresses} addresses a request, which the constant cache serves one by one{}",
@@ -146,10 +153,8 @@ fn serialised(subject: &Subject<'_>, site: usize, tally: &Tally) -> Option<Findi
 
 fn local_array(subject: &Subject<'_>, site: usize, tally: &Tally) -> Finding {
     let place = subject.site(site).1;
-    let (size, cause) = (
-        Bytes(place.bytes.unwrap_or(0).into()),
-        if tally.varies_by_lane { "differs between lanes" } else { "depends on data" },
-    );
+    let size = Bytes(place.bytes.unwrap_or(0).into());
+    let cause = if tally.varies_by_lane { "differs between lanes" } else { "depends on data" };
     let message = format!("`{}` ({size}) goes to local memory and not to registers, as this index {cause}", place.name);
     let fix = "index it only with constants or the counters of short loops, or move it to var<workgroup>".into();
     Finding {
@@ -160,7 +165,8 @@ fn local_array(subject: &Subject<'_>, site: usize, tally: &Tally) -> Finding {
 
 /// Under half of an SM's lanes can be at work, whether for few warps or for thin ones.
 pub(super) fn low_occupancy(subject: &Subject<'_>, occupancy: &Occupancy) -> Option<Finding> {
-    let (threads, lanes) = (occupancy.block.threads, subject.arch.lanes);
+    let threads = occupancy.block.threads;
+    let lanes = subject.arch.lanes;
     let filled =
         if subject.groups == [1; 3] { 1.0 } else { f64::from(threads) / f64::from(threads.next_multiple_of(lanes)) };
     let message = match &occupancy.reason {

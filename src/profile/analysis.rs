@@ -52,7 +52,8 @@ impl Evidence {
             self.divergences.entry(key).or_insert(divergence);
         }
         self.races.merge(later.races);
-        (self.groups, self.lanes) = (self.groups + later.groups, later.lanes);
+        self.groups = self.groups + later.groups;
+        self.lanes = later.lanes;
     }
 }
 
@@ -70,8 +71,9 @@ impl TraceObserver for Worker<'_> {
         traffic::count(request, self.legend, self.arch, &mut self.evidence.tallies[request.site]);
         self.within.request(request, self.legend.sites[request.site].op == Op::Store);
         for lane in lanes_in(request.out_of_bounds) {
-            let (invocation, index, depth) =
-                (request.first_invocation + lane as u32, request.offsets[lane], request.depths[lane]);
+            let invocation = request.first_invocation + lane as u32;
+            let index = request.offsets[lane];
+            let depth = request.depths[lane];
             self.evidence.add_out_of_bounds(
                 (request.site, request.discarded >> lane & 1 == 1),
                 OutOfBounds { group: self.group, invocation, index, depth, count: 1 },
@@ -121,7 +123,9 @@ impl<'a> Analysis<'a> {
         let Some((_, first)) = groups.first() else { return };
         let lanes =
             if self.legend.uses_subgroups { first.subgroup_size().min(MAX_LANES as u32) } else { self.arch.lanes };
-        let (legend, arch, watch) = (self.legend, self.arch, self.watch);
+        let legend = self.legend;
+        let arch = self.arch;
+        let watch = self.watch;
         let work = |(groups, outward): (&[(u64, GroupTrace<'_>)], Outward)| -> (Evidence, Outward) {
             let mut worker = Worker {
                 legend,

@@ -20,11 +20,13 @@ fn again(count: u64) -> String {
 }
 
 fn race(subject: &Subject<'_>, clash: Clash, &Race { parties, offset_bytes, count }: &Race) -> Finding {
-    let (sites, apart) = (parties.map(|party| party.site), parties[0].group != parties[1].group);
+    let sites = parties.map(|party| party.site);
+    let apart = parties[0].group != parties[1].group;
     let [there, here] = sites.map(|site| subject.position(subject.site(site).0.span));
     let deed = |Party { site, group, invocation }: Party, line: &super::Position| {
         let verb = if subject.site(site).0.op == Op::Store { "written" } else { "read" };
-        let (invocation, group) = (subject.invocation(invocation), subject.workgroup(group));
+        let invocation = subject.invocation(invocation);
+        let group = subject.workgroup(group);
         format!("{verb} by {invocation} of {group} at {}:{}", line.file, line.line)
     };
     let barrier = match subject.site(sites[1]).1.space {
@@ -46,7 +48,8 @@ fn race(subject: &Subject<'_>, clash: Clash, &Race { parties, offset_bytes, coun
         () if apart => "write to another buffer than is read, split the work into two launches, or use atomics".into(),
         () => format!("put {barrier} between them, or use atomics; no other barrier orders this memory"),
     };
-    let (element, caveat) = (subject.element(sites[1], offset_bytes), subject.caveat(&sites, false));
+    let element = subject.element(sites[1], offset_bytes);
+    let caveat = subject.caveat(&sites, false);
     let message = format!(
         "`{element}` is {} and {}, {cause}{}{caveat}",
         deed(parties[0], &there),
@@ -55,7 +58,8 @@ fn race(subject: &Subject<'_>, clash: Clash, &Race { parties, offset_bytes, coun
     );
     let finding = subject.finding(Rule::Race, severity, sites[1], message, fix);
     // At the later line, whichever access was found first.
-    let (other, position) = (Some(there.clone().min(here.clone())), there.max(here));
+    let other = Some(there.clone().min(here.clone()));
+    let position = there.max(here);
     Finding { position, other, fix: finding.fix.clone().filter(|_| severity == Severity::Error), ..finding }
 }
 
@@ -66,7 +70,9 @@ fn indexed(subject: &Subject<'_>, site: usize, depth: usize) -> (String, u64) {
         let axis = ["x", "y", "z", "mip levels"][depth];
         return (format!("the {axis} of `{}`", place.name), size.get(depth).map_or(1, |len| (*len).into()));
     }
-    let (mut name, mut start_bytes, mut before) = (place.name.clone(), 0, 0);
+    let mut name = place.name.clone();
+    let mut start_bytes = 0;
+    let mut before = 0;
     for step in &site.path {
         match step {
             Step::Member { name: member, offset_bytes } => {
@@ -84,7 +90,8 @@ fn indexed(subject: &Subject<'_>, site: usize, depth: usize) -> (String, u64) {
 }
 
 fn outside(subject: &Subject<'_>, site: usize, discarded: bool, found: &OutOfBounds) -> Finding {
-    let ((what, len), about) = (indexed(subject, site, found.depth.into()), subject.site(site).0);
+    let (what, len) = indexed(subject, site, found.depth.into());
+    let about = subject.site(site).0;
     let half = 1 << (subject.legend.format.offset_bits() - 1);
     let index = match found.index as i32 {
         index if !about.is_wide && (index == half - 1 || index == -half) => format!("{index} or beyond"),
@@ -98,8 +105,9 @@ fn outside(subject: &Subject<'_>, site: usize, discarded: bool, found: &OutOfBou
     };
     let (severity, remark) =
         if discarded { (Severity::Note, ", but a `select` discards the value") } else { (Severity::Error, "") };
-    let (invocation, group, caveat) =
-        (subject.invocation(found.invocation), subject.workgroup(found.group), subject.caveat(&[site], true));
+    let invocation = subject.invocation(found.invocation);
+    let group = subject.workgroup(found.group);
+    let caveat = subject.caveat(&[site], true);
     let message = format!(
         "{invocation} of {group} {verb} index {index} of {what}, whose length is {len}{remark}{}{caveat}",
         again(found.count)

@@ -33,8 +33,9 @@ struct Writer {
 
 impl Writer {
     fn term(&mut self, modulus: u32) -> (Term, String) {
-        let (a, b, c) =
-            (self.random.choice([0, 1, 1, 2, 7, 32, 33]).unwrap(), self.random.u32(..4) / 3, self.random.u32(..40));
+        let a = self.random.choice([0, 1, 1, 2, 7, 32, 33]).unwrap();
+        let b = self.random.u32(..4) / 3;
+        let c = self.random.u32(..40);
         (Term([a, b, c, modulus]), format!("(lane * {a}u + x * {b}u + {c}u) % {modulus}u"))
     }
 
@@ -77,7 +78,8 @@ impl Writer {
                 Node::Call(callee, self.line(format!("f{callee}();")))
             }
             _ => {
-                let (variable, (index, text)) = (self.random.choice(["data", "tile"]).unwrap(), self.term(WORDS));
+                let variable = self.random.choice(["data", "tile"]).unwrap();
+                let (index, text) = self.term(WORDS);
                 Node::Load { variable, index, line: self.line(format!("x += {variable}[{text}];")) }
             }
         }
@@ -158,7 +160,8 @@ fn outputs_and_counts_equal_the_reference() {
         let data: Vec<u32> = (0..WORDS).map(|_| writer.random.u32(..100)).collect();
         let mut requests = Requests::new();
         let reference = |id| {
-            let (group, lane) = (id / INVOCATIONS, id % INVOCATIONS);
+            let group = id / INVOCATIONS;
+            let lane = id % INVOCATIONS;
             let mut invocation = Invocation {
                 functions: &functions,
                 data: &data,
@@ -185,11 +188,9 @@ fn outputs_and_counts_equal_the_reference() {
         }
 
         let wgsl = writer.lines.join("\n");
-        let (data, mut plain, mut traced) = (
-            gpu.upload(&data).unwrap(),
-            gpu.alloc::<u32>(outputs.len()).unwrap(),
-            gpu.alloc::<u32>(outputs.len()).unwrap(),
-        );
+        let data = gpu.upload(&data).unwrap();
+        let mut plain = gpu.alloc::<u32>(outputs.len()).unwrap();
+        let mut traced = gpu.alloc::<u32>(outputs.len()).unwrap();
         let kernel = gpu.kernel(&wgsl).unwrap();
         let launch = || kernel.launch().bind("data", &data).groups(GROUPS);
         let options = Options { arch: "sm_90".parse().ok(), exact: true, ..Options::default() };

@@ -142,7 +142,8 @@ impl Launch<'_> {
         let bound =
             dispatch.slots().map(|(variable, resource)| (variable.name.as_str(), bound_size(resource))).collect();
         let subject = Subject { source, entry, legend: &legend, arch: &arch, options, groups, bound };
-        let (evidence, occupancy) = (&traced.evidence, occupancy(gpu.info(), entry, &arch, compiled.as_ref()));
+        let evidence = &traced.evidence;
+        let occupancy = occupancy(gpu.info(), entry, &arch, compiled.as_ref());
         gaps.extend(what_was_missed(&subject, &traced));
         let has_checked_nothing = evidence.groups == 0 && volume(groups) > 0;
         let severity = if has_checked_nothing { Severity::Error } else { Severity::Note };
@@ -159,8 +160,10 @@ impl Launch<'_> {
         );
         options.judge(&mut findings);
 
-        let (workgroups_traced, workgroups_launched) = (evidence.groups, volume(groups));
-        let (name, file) = (entry.name.clone(), source.name().into());
+        let workgroups_traced = evidence.groups;
+        let workgroups_launched = volume(groups);
+        let name = entry.name.clone();
+        let file = source.name().into();
         let line = |(at, text): (&crate::shader::Location, &str)| SourceLine {
             file: at.file.to_string(),
             line: at.line,
@@ -271,7 +274,8 @@ fn occupancy(
 }
 
 fn what_was_missed(subject: &Subject<'_>, Traced { evidence, too_long }: &Traced) -> Vec<String> {
-    let (launched, name) = (volume(subject.groups), &subject.entry.name);
+    let launched = volume(subject.groups);
+    let name = &subject.entry.name;
     let is_work = |(index, tally): (usize, &traffic::Tally)| {
         let (site, place) = subject.site(index);
         tally.counts.requests > 0
@@ -296,10 +300,11 @@ fn sites(subject: &Subject<'_>, tallies: &[traffic::Tally]) -> Vec<Site> {
     let in_local_memory = advice::in_local_memory(subject, tallies);
     let ran = tallies.iter().enumerate().filter(|(_, tally)| tally.counts.requests > 0);
     let site = |(index, tally): (usize, &traffic::Tally)| {
-        let ((site, place), mut counts) = (subject.site(index), tally.counts);
+        let (site, place) = subject.site(index);
+        let mut counts = tally.counts;
         if let Some((_, texel_bytes)) = subject.extent(place).texels {
-            (counts.asked_bytes, counts.moved_bytes) =
-                (counts.asked_bytes / 4 * u64::from(texel_bytes), counts.addresses * u64::from(texel_bytes));
+            counts.asked_bytes = counts.asked_bytes / 4 * u64::from(texel_bytes);
+            counts.moved_bytes = counts.addresses * u64::from(texel_bytes);
         }
         // An array in registers has no traffic.
         (place.space != MemorySpace::Local || in_local_memory[index]).then(|| Site {

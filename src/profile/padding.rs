@@ -43,12 +43,14 @@ impl Padding {
 
 /// The smallest padding that removes most conflicts of the variable at `site`, counting all its other sites too.
 pub(super) fn best(subject: &Subject<'_>, site: usize, tallies: &[Tally]) -> Option<Padding> {
-    let (about, banks) = (subject.site(site).0, subject.arch.banks?);
+    let about = subject.site(site).0;
+    let banks = subject.arch.banks?;
     let mut arrays = about.path.iter().rev().filter_map(|step| match *step {
         Step::Index { stride_bytes, len, is_array: true } => Some((stride_bytes, len?)),
         _ => None,
     });
-    let ((element_bytes, len), is_declared) = (arrays.next()?, arrays.next().is_some());
+    let (element_bytes, len) = arrays.next()?;
+    let is_declared = arrays.next().is_some();
     let seen = usual_distance_bytes(&tallies[site].worst.as_ref()?.2).filter(|bytes| bytes % element_bytes == 0);
     let rows = if is_declared {
         vec![len]

@@ -62,7 +62,8 @@ impl Watch {
         let mut places = vec![(false, u32::MAX); legend.places.len()];
         for site in legend.sites.iter().filter(|site| site.op != Op::Atomic) {
             let (stored, grain_bytes) = &mut places[site.place];
-            (*stored, *grain_bytes) = (*stored || site.op == Op::Store, site.grain_bytes.min(*grain_bytes));
+            *stored = *stored || site.op == Op::Store;
+            *grain_bytes = site.grain_bytes.min(*grain_bytes);
         }
         let mut watch = Self { sites: Vec::new(), by_site: Vec::new(), is_partial: false };
         for (index, site) in legend.sites.iter().enumerate() {
@@ -74,7 +75,8 @@ impl Watch {
             watch.is_partial |= kind.is_some() && watch.sites.len() == MAX_WATCHED;
             watch.by_site.push(kind.filter(|_| !watch.is_partial).map(|kind| {
                 let start_mask = !(site.vector_bytes.unwrap_or(1).next_power_of_two() - 1);
-                let (grain_bits, grains) = (grain_bytes.ilog2(), site.vector_bytes.unwrap_or(site.bytes) / grain_bytes);
+                let grain_bits = grain_bytes.ilog2();
+                let grains = site.vector_bytes.unwrap_or(site.bytes) / grain_bytes;
                 watch.sites.push(Watched {
                     site: index,
                     place: site.place,
@@ -184,7 +186,8 @@ impl<'a> Within<'a> {
 
     pub(super) fn request(&mut self, request: &Request, writes: bool) {
         let Some(site) = self.watch.by_site[request.site] else { return };
-        let (watched, touching) = (&self.watch.sites[usize::from(site)], request.active & !request.out_of_bounds);
+        let watched = &self.watch.sites[usize::from(site)];
+        let touching = request.active & !request.out_of_bounds;
         let (touches, written_grains) = &mut self.open[watched.kind];
         *written_grains += usize::from(writes) * touching.count_ones() as usize * watched.grains as usize;
         let touch = |lane: usize| Touch {
@@ -246,13 +249,15 @@ impl<'a> Within<'a> {
         self.written.clear();
         self.written.resize((2 * room).next_power_of_two(), Written { grain: 0, writers: [NOBODY; 2] });
         for (touch, index) in touches.iter().zip(0..).filter(|(touch, _)| touch.writes) {
-            let ((watched, grains), mut reported) = (self.watch.grains(touch), false);
+            let (watched, grains) = self.watch.grains(touch);
+            let mut reported = false;
             for grain in grains {
                 let slot = self.find(touches, watched.place, grain);
                 let writers = self.written[slot].writers;
                 if writers[0] == NOBODY {
                     let Some(left) = room.checked_sub(1) else { return false };
-                    (self.written[slot], room) = (Written { grain, writers: [index, NOBODY] }, left);
+                    self.written[slot] = Written { grain, writers: [index, NOBODY] };
+                    room = left;
                 } else if let Some(writer) = self.rival(touches, writers, touch) {
                     if !std::mem::replace(&mut reported, true) {
                         self.report(
@@ -384,9 +389,11 @@ impl<'a> Between<'a> {
 
     fn enter(&mut self, first_number: u32, touch: &Touch) {
         let (watched, grains) = self.watch.grains(touch);
-        let (new, mut found) = (ShadowEntry::new(first_number + u32::from(touch.invocation), watched, touch), None);
+        let new = ShadowEntry::new(first_number + u32::from(touch.invocation), watched, touch);
+        let mut found = None;
         for grain in grains {
-            let (blocks, block) = (&mut self.shadows[watched.place], grain as usize / SHADOW_GRAINS);
+            let blocks = &mut self.shadows[watched.place];
+            let block = grain as usize / SHADOW_GRAINS;
             if blocks.get(block).is_none_or(Vec::is_empty) {
                 blocks.resize(blocks.len().max(block + 1), Vec::new());
                 blocks[block] = vec![0; SHADOW_GRAINS];
@@ -394,8 +401,8 @@ impl<'a> Between<'a> {
             }
             let cell = &mut blocks[block][grain as usize % SHADOW_GRAINS];
             let old = ShadowEntry(*cell);
-            let (is_own, either_writes) =
-                (old.0 >> 32 > first_number.into(), touch.writes || old.has(ShadowEntry::WRITES));
+            let is_own = old.0 >> 32 > first_number.into();
+            let either_writes = touch.writes || old.has(ShadowEntry::WRITES);
             let discarded = touch.discarded || old.has(ShadowEntry::DISCARDED);
             if old.0 != 0 && !is_own && either_writes {
                 let clash = if discarded {
@@ -423,7 +430,8 @@ impl<'a> Between<'a> {
     #[cold]
     fn report(&mut self, clash: Clash, records: [ShadowEntry; 2], offset_bytes: u32) {
         let parties = records.map(|ShadowEntry(bits)| {
-            let (number, site) = ((bits >> 32) as u32 - 1, (bits as u16 >> 2) as usize);
+            let number = (bits >> 32) as u32 - 1;
+            let site = (bits as u16 >> 2) as usize;
             Party {
                 site: self.watch.sites[site].site,
                 group: self.groups[(number / self.invocations) as usize],

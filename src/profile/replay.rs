@@ -88,7 +88,9 @@ struct Warp {
 
 impl Warp {
     fn new(trace: GroupTrace<'_>, first: usize, lanes: usize) -> Self {
-        let (next, end, heads) = ([0; MAX_LANES], [0; MAX_LANES], [ENDED; MAX_LANES]);
+        let next = [0; MAX_LANES];
+        let end = [0; MAX_LANES];
+        let heads = [ENDED; MAX_LANES];
         let mut warp = Self { first, lanes, next, end, heads, phase: 0, iterations: Vec::new(), stop: None };
         for lane in 0..lanes {
             warp.next[lane] = (first + lane) as u32;
@@ -156,13 +158,17 @@ impl Warp {
     }
 
     fn describe(&self, trace: GroupTrace<'_>, legend: &Legend, site: usize, active: u64, request: &mut Request) {
-        let (format, about) = (legend.format, &legend.sites[site]);
+        let format = legend.format;
+        let about = &legend.sites[site];
         let flags = self.heads[..self.lanes].iter().fold(0, |flags, head| flags | head);
         let flagged =
             |flag: u32| if flags & flag == 0 { 0 } else { active & self.lanes_where(|head| head & flag != 0) };
-        (request.site, request.first_invocation, request.active, request.phase) =
-            (site, self.first as u32, active, self.phase);
-        (request.out_of_bounds, request.discarded) = (flagged(format.out_of_bounds()), flagged(format.discarded()));
+        request.site = site;
+        request.first_invocation = self.first as u32;
+        request.active = active;
+        request.phase = self.phase;
+        request.out_of_bounds = flagged(format.out_of_bounds());
+        request.discarded = flagged(format.discarded());
         let word = |lane: usize, row: u32| trace.words[self.next[lane] as usize + row as usize * trace.invocations];
         let bits = format.offset_bits();
         match about.is_wide {
@@ -195,7 +201,9 @@ pub(super) fn replay(trace: GroupTrace<'_>, legend: &Legend, lanes: usize, obser
     let firsts = (0..trace.invocations).step_by(lanes);
     let mut warps: Vec<Warp> =
         firsts.map(|first| Warp::new(trace, first, lanes.min(trace.invocations - first))).collect();
-    let (offsets, depths, values) = ([0; MAX_LANES], [0; MAX_LANES], [0; MAX_LANES]);
+    let offsets = [0; MAX_LANES];
+    let depths = [0; MAX_LANES];
+    let values = [0; MAX_LANES];
     let mut request = Request {
         site: 0,
         first_invocation: 0,

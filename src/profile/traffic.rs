@@ -46,9 +46,11 @@ impl Tally {
 
 /// How many different keys there are, and the most that are equal.
 fn distinct(keys: impl Iterator<Item = u32>) -> (u32, u32) {
-    let (mut all, mut len) = ([0; MAX_LANES], 0);
+    let mut all = [0; MAX_LANES];
+    let mut len = 0;
     for (place, key) in all.iter_mut().zip(keys) {
-        (*place, len) = (key, len + 1);
+        *place = key;
+        len = len + 1;
     }
     let all = &mut all[..len];
     if !all.is_sorted() {
@@ -60,11 +62,13 @@ fn distinct(keys: impl Iterator<Item = u32>) -> (u32, u32) {
 /// Adds `request` to its site's tally. A lane that is out of bounds is active, but touches nothing.
 pub(super) fn count(request: &Request, legend: &Legend, arch: &Architecture, tally: &mut Tally) {
     let site = &legend.sites[request.site];
-    let (space, touching) = (legend.places[site.place].space, request.active & !request.out_of_bounds);
+    let space = legend.places[site.place].space;
+    let touching = request.active & !request.out_of_bounds;
     for &Piece { offset_bytes, bytes } in &site.pieces {
         let lanes = || lanes_in(touching).map(|lane| (lane as u32, request.offsets[lane] + offset_bytes));
         let offsets = || lanes().map(|(_, offset)| offset);
-        let (asked_bytes, sector_bits) = (touching.count_ones() * bytes, arch.sector_bytes.ilog2());
+        let asked_bytes = touching.count_ones() * bytes;
+        let sector_bits = arch.sector_bytes.ilog2();
         let mut counts = Counts {
             requests: 1,
             active_lanes: request.active.count_ones().into(),
@@ -73,11 +77,10 @@ pub(super) fn count(request: &Request, legend: &Legend, arch: &Architecture, tal
         };
         let (cost, unit_bytes) = match (space, arch.banks) {
             (MemorySpace::Global, _) => {
-                let (sectors, ideal) = (
-                    distinct(offsets().map(|offset| offset >> sector_bits)).0,
-                    asked_bytes.div_ceil(arch.sector_bytes),
-                );
-                (counts.sectors, counts.ideal_sectors) = (sectors.into(), ideal.into());
+                let sectors = distinct(offsets().map(|offset| offset >> sector_bits)).0;
+                let ideal = asked_bytes.div_ceil(arch.sector_bytes);
+                counts.sectors = sectors.into();
+                counts.ideal_sectors = ideal.into();
                 let apart = || {
                     offsets().zip(offsets().skip(1)).filter(|(a, b)| a.abs_diff(*b) > bytes.next_power_of_two()).count()
                 };
@@ -92,14 +95,15 @@ pub(super) fn count(request: &Request, legend: &Legend, arch: &Architecture, tal
                     ((offset / 4).wrapping_mul(MAX_LANES as u32).wrapping_add(lane)) >> (sector_bits - 2)
                 };
                 let sectors = distinct(lanes().map(sector)).0 * bytes.div_ceil(4);
-                (counts.sectors, counts.ideal_sectors) =
-                    (sectors.into(), asked_bytes.div_ceil(arch.sector_bytes).into());
+                counts.sectors = sectors.into();
+                counts.ideal_sectors = asked_bytes.div_ceil(arch.sector_bytes).into();
                 tally.varies_by_lane = tally.varies_by_lane || distinct(offsets()).0 > 1;
                 (sectors, arch.sector_bytes)
             }
             (MemorySpace::Shared, Some(banks)) => {
                 let wavefronts = banks.wavefronts(lanes(), bytes.next_power_of_two(), site.op == Op::Load);
-                (counts.wavefronts, counts.conflicts) = (wavefronts.total.into(), wavefronts.conflicts.into());
+                counts.wavefronts = wavefronts.total.into();
+                counts.conflicts = wavefronts.conflicts.into();
                 if tally.kept.len() < KEPT_REQUESTS {
                     tally.kept.push((bytes, lanes().collect()));
                 }

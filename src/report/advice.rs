@@ -124,7 +124,8 @@ fn streaming(map: &Map) -> Option<String> {
 }
 
 fn reuse(map: &Map) -> Option<String> {
-    let (first, last) = (map.levels.first_cache()?, map.levels.caches.last()?);
+    let first = map.levels.first_cache()?;
+    let last = map.levels.caches.last()?;
     let beyond = map.levels.latency_behind(last)?;
     let mut text = format!(
         "A load that misses {} takes {} as long as one that hits {}: keep what a block reuses under {}",

@@ -133,7 +133,8 @@ struct Criteria {
 
 /// `fleet_noise` is the factor that like machines show among themselves.
 fn verdict(side: &Side, baseline_side: &Side, criteria: Criteria, fleet_noise: f64) -> Verdict {
-    let (figure, baseline) = (&side.figure, &baseline_side.figure);
+    let figure = &side.figure;
+    let baseline = &baseline_side.figure;
     let ratio_noise = noise::of_ratio([&side.values, &baseline_side.values], figure.noise.max(baseline.noise));
     let noise = (criteria.deviations * ratio_noise).exp().max(fleet_noise);
     let change = factor(figure.value, baseline.value);

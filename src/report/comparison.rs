@@ -40,10 +40,8 @@ impl Comparison {
         let cells = |row: &Row| {
             let mut cells = vec![row.label(), row.shown(row.values.first().copied().flatten())];
             for &result in others {
-                let (ratio, verdict) = (
-                    row.ratio(result).map(|ratio| format!("{ratio:.2}×")),
-                    row.verdicts.get(result).copied().unwrap_or(Verdict::Missing),
-                );
+                let ratio = row.ratio(result).map(|ratio| format!("{ratio:.2}×"));
+                let verdict = row.verdicts.get(result).copied().unwrap_or(Verdict::Missing);
                 let mark = if verdict == Verdict::Worse && !is_pair { "!" } else { "" };
                 cells.extend([
                     row.shown(row.values.get(result).copied().flatten()),
@@ -93,7 +91,8 @@ impl Comparison {
     }
 
     fn parts_in(&self, columns: usize) -> Vec<Part> {
-        let (count, baseline) = (self.results.len(), if self.is_fleet { "their median" } else { "the first" });
+        let count = self.results.len();
+        let baseline = if self.is_fleet { "their median" } else { "the first" };
         let mut parts = vec![Part::Title(format!("{count} results, against {baseline}"))];
         if self.is_fleet || count > super::compare::MOST_SIDE_BY_SIDE {
             parts.extend(

@@ -53,7 +53,8 @@ pub(crate) fn read_curve_from(text: &str, columns: Option<[&str; 2]>) -> Result<
         (Some(columns), _) => columns,
         (None, &[size, latency]) => (size, latency),
         (None, _) => {
-            let (line, count) = (rows[first].line, filled.len());
+            let line = rows[first].line;
+            let count = filled.len();
             return Err(CurveError(format!(
                 "line {line} has {count} columns; choose two by name or number, as in --columns 1,2, \
                  or name them `bytes` and `latency` in a header"
@@ -73,7 +74,8 @@ pub(crate) fn read_curve_from(text: &str, columns: Option<[&str; 2]>) -> Result<
             row.line
         )));
     }
-    let (sizes, latencies) = (column(&data, size_column, Some(scale_bytes))?, column(&data, latency_column, None)?);
+    let sizes = column(&data, size_column, Some(scale_bytes))?;
+    let latencies = column(&data, latency_column, None)?;
     Ok(LatencyCurve { points: sizes.into_iter().zip(latencies).collect(), unit: unit.unwrap_or_default() })
 }
 

@@ -104,7 +104,8 @@ impl Describe for Map {
     }
 
     fn tidy(&self) -> Tidy {
-        let (name, backend) = (&self.adapter.name, &self.adapter.backend);
+        let name = &self.adapter.name;
+        let backend = &self.adapter.backend;
         let figure = |kind: &str, id: &str, x: Option<(u64, &str)>, unit: &str, e: &Estimate| {
             json!([
                 name,

@@ -38,7 +38,8 @@ pub(super) fn summary(occupancy: &Occupancy) -> String {
 
 impl Describe for KernelOccupancy {
     fn parts(&self) -> Vec<Part> {
-        let (o, block) = (&self.occupancy, self.occupancy.block);
+        let o = &self.occupancy;
+        let block = self.occupancy.block;
         let told = |count: Option<u32>| count.map_or_else(|| "unknown".into(), |count| count.to_string());
         let mut rows = vec![
             ["Threads".into(), block.threads.to_string()],
@@ -76,7 +77,8 @@ impl Describe for KernelOccupancy {
     }
 
     fn tidy(&self) -> Tidy {
-        let (o, block) = (&self.occupancy, self.occupancy.block);
+        let o = &self.occupancy;
+        let block = self.occupancy.block;
         let limits = o.limited_by.iter().map(word).collect::<Vec<_>>().join(" ");
         Tidy {
             header: &[

@@ -28,7 +28,8 @@ pub(super) fn latency_plot(points: &[(f64, f64)], caches: &[Cache], unit: &str) 
         let [(x0, y0), (x1, y1)] = [pair[0], pair[1]].map(|(x, y)| (across(x), down(y)));
         let steps = (x1 - x0).max((y1 - y0).abs()).ceil().max(1.0);
         for along in (0..=steps as usize).map(|step| step as f64 / steps) {
-            let (x, y) = ((x0 + along * (x1 - x0)).round() as usize, (y0 + along * (y1 - y0)).round() as usize);
+            let x = (x0 + along * (x1 - x0)).round() as usize;
+            let y = (y0 + along * (y1 - y0)).round() as usize;
             // Unicode numbers a cell's dots down each column, with the bottom row last.
             cells[y / 4][x / 2] |= [[0x01, 0x08], [0x02, 0x10], [0x04, 0x20], [0x40, 0x80]][y % 4][x % 2];
         }
@@ -61,7 +62,8 @@ pub(super) fn latency_plot(points: &[(f64, f64)], caches: &[Cache], unit: &str) 
 
 /// A line of `fill` with each label starting at its column, unless it would not fit there.
 fn place(fill: char, labels: impl Iterator<Item = (usize, String)>) -> String {
-    let (mut line, mut free_from) = ([fill; COLUMNS], 0);
+    let mut line = [fill; COLUMNS];
+    let mut free_from = 0;
     for (column, label) in labels {
         let end = column + label.chars().count();
         if column >= free_from && end <= COLUMNS {

@@ -26,8 +26,8 @@ pub(super) fn summary_table(timeline: &Timeline) -> Part {
     let rows = timeline.summary().into_iter().map(|total| {
         let [average, least, most] =
             [total.average_seconds, total.min_seconds, total.max_seconds].map(|s| Seconds(s).to_string());
-        let (share, rate) =
-            (format!("{:.1}%", total.share * 100.0), significant(total.bytes as f64 / total.seconds / 1e9));
+        let share = format!("{:.1}%", total.share * 100.0);
+        let rate = significant(total.bytes as f64 / total.seconds / 1e9);
         [
             title(total.kind, &total.name),
             share,

@@ -154,8 +154,10 @@ impl AccessChain {
 
     /// A value of type `inner` in pieces, each within one block that is aligned in every access.
     pub(super) fn pieces(&self, module: &Module, inner: &TypeInner) -> Vec<Piece> {
-        let (alignment, start) = (self.alignment_bytes(), self.constant_bytes() % WIDEST_PIECE_BYTES);
-        let (mut pieces, mut unsplit) = (Vec::<Piece>::new(), vec![(0, inner.clone())]);
+        let alignment = self.alignment_bytes();
+        let start = self.constant_bytes() % WIDEST_PIECE_BYTES;
+        let mut pieces = Vec::<Piece>::new();
+        let mut unsplit = vec![(0, inner.clone())];
         while let Some((offset_bytes, inner)) = unsplit.pop() {
             let (TypeInner::Scalar(scalar) | TypeInner::Atomic(scalar)) = inner else {
                 unsplit.extend(

@@ -337,7 +337,8 @@ impl Entry {
 
     /// Whether a loop reads a storage atomic, and so may be waiting for another workgroup.
     pub(crate) fn may_spin(&self) -> bool {
-        let (mut readers, mut spins) = (Vec::new(), false);
+        let mut readers = Vec::new();
+        let mut spins = false;
         for (_, typed) in self.functions() {
             let is_storage_atomic = |pointer| match typed.function.expressions[root(typed.function, pointer)] {
                 Expression::GlobalVariable(global) => {
@@ -356,7 +357,8 @@ impl Entry {
                     Statement::Call { function, .. } => readers[function.index()],
                     _ => false,
                 };
-                (reads_any, spins) = (reads_any || reads, spins || (reads && in_loop));
+                reads_any = reads_any || reads;
+                spins = spins || (reads && in_loop);
             });
             readers.push(reads_any);
         }

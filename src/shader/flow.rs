@@ -128,11 +128,13 @@ pub(super) struct Flow {
 impl Flow {
     pub(super) fn of(module: &Module, function: &Function) -> Self {
         let count = function.expressions.len();
-        let (mut gates, mut first_use) = (vec![Some(Vec::new()); count], vec![Span::UNDEFINED; count]);
+        let mut gates = vec![Some(Vec::new()); count];
+        let mut first_use = vec![Span::UNDEFINED; count];
         let mut stores = Vec::new();
         walk(&function.body, false, &mut |statement, span, _| {
             for operand in statement_operands(statement) {
-                (gates[operand.index()], first_use[operand.index()]) = (None, span);
+                gates[operand.index()] = None;
+                first_use[operand.index()] = span;
             }
             if let Statement::Store { pointer, value } = statement {
                 stores.push((root(function, *pointer), *value));
@@ -170,7 +172,8 @@ impl Flow {
 
 /// A local variable counts as data if any store gives it some. Arguments and results of calls never do.
 fn from_data(module: &Module, function: &Function, stores: &[(Value, Value)]) -> Vec<bool> {
-    let (mut from_data, mut holders) = (vec![false; function.expressions.len()], HashSet::new());
+    let mut from_data = vec![false; function.expressions.len()];
+    let mut holders = HashSet::new();
     loop {
         for (value, expression) in function.expressions.iter() {
             let is_source = match *expression {

@@ -90,8 +90,9 @@ impl Interval {
 
     /// This, or if `later` passes one of its ends, all values to that side.
     pub(super) fn widen(self, later: Self, signed: bool) -> Self {
-        let ((low, high), (new_low, new_high), (least, most)) =
-            (self.bounds(signed), later.bounds(signed), Self::ANY.bounds(signed));
+        let (low, high) = self.bounds(signed);
+        let (new_low, new_high) = later.bounds(signed);
+        let (least, most) = Self::ANY.bounds(signed);
         let count = self.count.and(later.count).map(|_| u64::MAX);
         Self::new(
             if new_low < low { least } else { low }.into(),
@@ -115,7 +116,8 @@ mod tests {
             (Interval::all_of(low, high), random.choice([low, high, low.midpoint(high)]).unwrap() as u32)
         };
         for _ in 0..20_000 {
-            let ((a, x), (b, y)) = (pick(), pick());
+            let (a, x) = pick();
+            let (b, y) = pick();
             let results = [
                 (a.add(b), x.wrapping_add(y)),
                 (a.multiply(b), x.wrapping_mul(y)),
@@ -125,7 +127,8 @@ mod tests {
                 (a.widen(b, x % 2 == 0), y),
             ];
             for (interval, value) in results {
-                let ((low, high), (least, most)) = (interval.bounds(false), interval.bounds(true));
+                let (low, high) = interval.bounds(false);
+                let (least, most) = interval.bounds(true);
                 assert!(
                     (low..=high).contains(&value.into()) && (least..=most).contains(&(value as i32).into()),
                     "{a:?} {b:?}"

@@ -65,7 +65,8 @@ fn ones_up_to(value: i64) -> i64 {
 
 pub(super) fn binary(op: BinaryOperator, a: Interval, b: Interval, signed: bool) -> Interval {
     use BinaryOperator as B;
-    let ((a_low, a_high), (b_low, b_high)) = (a.bounds(signed), b.bounds(signed));
+    let (a_low, a_high) = a.bounds(signed);
+    let (b_low, b_high) = b.bounds(signed);
     let truth = |surely: bool, surely_not: bool| Interval::all_of(u8::from(surely), u8::from(!surely_not));
     let is_natural = a_low >= 0 && b_low >= 0;
     match (op, b.only().map(|amount| amount % 32)) {
@@ -103,15 +104,17 @@ pub(super) fn binary(op: BinaryOperator, a: Interval, b: Interval, signed: bool)
 
 /// `min` or `max`.
 pub(super) fn extreme(fun: MathFunction, a: Interval, b: Interval, signed: bool) -> Interval {
-    let (pick, (a_low, a_high), (b_low, b_high)) =
-        (if fun == MathFunction::Min { i64::min } else { i64::max }, a.bounds(signed), b.bounds(signed));
+    let pick = if fun == MathFunction::Min { i64::min } else { i64::max };
+    let (a_low, a_high) = a.bounds(signed);
+    let (b_low, b_high) = b.bounds(signed);
     a.with(b, pick(a_low, b_low), pick(a_high, b_high))
 }
 
 /// The values of `a` for which `a op b` can be `holds`, or `None` if there are none.
 pub(super) fn refined(op: BinaryOperator, a: Interval, b: Interval, signed: bool, holds: bool) -> Option<Interval> {
     use BinaryOperator as B;
-    let ((mut low, mut high), (b_low, b_high)) = (a.bounds(signed), b.bounds(signed));
+    let (mut low, mut high) = a.bounds(signed);
+    let (b_low, b_high) = b.bounds(signed);
     match (op, holds) {
         (B::Less, true) | (B::GreaterEqual, false) => high = high.min(b_high - 1),
         (B::LessEqual, true) | (B::Greater, false) => high = high.min(b_high),
@@ -137,7 +140,8 @@ mod tests {
             (Interval::all_of(low, high), random.i64(low..=high) as u32)
         };
         for signed in (0..40_000).map(|round| round % 2 == 0) {
-            let ((a, x), (b, y)) = (pick(), pick());
+            let (a, x) = pick();
+            let (b, y) = pick();
             let [p, q] = [x, y].map(|bits| if signed { i64::from(bits as i32) } else { bits.into() });
             let holds = |interval: Interval, value: i64| {
                 (value - interval.low).rem_euclid(1 << 32) <= interval.high - interval.low

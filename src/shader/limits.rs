@@ -47,10 +47,13 @@ struct Bracket {
 /// Before parsing, since naga recurses.
 pub(super) fn check_text(source: &Source) -> Result<(), ShaderError> {
     check_size(source)?;
-    let (mut levels, mut comment_depth, mut last_word_was_else) = (vec![Bracket::default()], 0, false);
+    let mut levels = vec![Bracket::default()];
+    let mut comment_depth = 0;
+    let mut last_word_was_else = false;
     for ((location, shown), line) in source.lines().zip(source.text().lines()) {
         let code = blank_comments(line, &mut comment_depth);
-        let (mut rest, mut previous) = (code.as_str(), ' ');
+        let mut rest = code.as_str();
+        let mut previous = ' ';
         while let Some(first) = rest.chars().next() {
             let token;
             (token, rest) = rest.split_at(super::preprocess::split_word(rest).0.len().max(first.len_utf8()));
@@ -84,7 +87,8 @@ pub(super) fn check_text(source: &Source) -> Result<(), ShaderError> {
                 _ => {}
             }
             if !first.is_whitespace() {
-                (previous, last_word_was_else) = (first, token == "else");
+                previous = first;
+                last_word_was_else = token == "else";
             }
             let level = levels[levels.len() - 1];
             let problem = match token {
@@ -110,11 +114,13 @@ pub(super) fn check_calls(source: &Source, module: &Module) -> Result<(), Shader
         .map(|(_, function)| function)
         .chain(module.entry_points.iter().map(|entry| &entry.function))
     {
-        let (mut depth, mut statements) = (0, 0);
+        let mut depth = 0;
+        let mut statements = 0;
         walk(&function.body, false, &mut |statement, _, _| {
             let (inner_depth, inner) =
                 if let Statement::Call { function, .. } = statement { callees[function.index()] } else { (0, 0) };
-            (depth, statements) = (depth.max(inner_depth), statements + 1 + inner);
+            depth = depth.max(inner_depth);
+            statements = statements + 1 + inner;
         });
         if depth >= MAX_CALL_DEPTH || statements > MAX_INLINED_STATEMENTS {
             let name = function.name.as_deref().unwrap_or_default();

@@ -214,7 +214,8 @@ impl Call<'_> {
                     self.get(expr).zip(&Known::Nothing, integers(expr)?.1, |a, _| a.negated())
                 }
                 Expression::Binary { op, left, right } => {
-                    let ((signed, count), (_, other_count)) = (integers(left)?, integers(right)?);
+                    let (signed, count) = integers(left)?;
+                    let (_, other_count) = integers(right)?;
                     self.get(left).zip(&self.get(right), count.max(other_count), |a, b| known::binary(op, a, b, signed))
                 }
                 Expression::Select { condition, accept, reject } => match self.get(condition).interval().only() {
@@ -342,7 +343,8 @@ impl<'a> RangeAnalysis<'a, '_> {
                 return joined(a, b);
             }
             Statement::Switch { ref cases, .. } => {
-                let (mut inner, mut fallen) = (Exits::default(), None);
+                let mut inner = Exits::default();
+                let mut fallen = None;
                 for case in cases {
                     call.fresh_loads.clear();
                     fallen = self.block(call, &case.body, joined(Some(locals.clone()), fallen), &mut inner);
@@ -392,7 +394,8 @@ impl<'a> RangeAnalysis<'a, '_> {
         break_if: Option<Value>,
         mut head: Vec<Known>,
     ) -> KnownLocals {
-        let (mut after, mut is_counted) = (None, true);
+        let mut after = None;
+        let mut is_counted = true;
         for round in 0.. {
             let mut exits = Exits::default();
             call.fresh_loads.clear();
@@ -400,8 +403,8 @@ impl<'a> RangeAnalysis<'a, '_> {
             call.fresh_loads.clear();
             let mut end = self.block(call, continuing, joined(end, exits.continues.take()), &mut exits);
             if let Some(condition) = break_if {
-                (exits.breaks, end) =
-                    (joined(exits.breaks, call.assuming(condition, true, &end)), call.assuming(condition, false, &end));
+                exits.breaks = joined(exits.breaks, call.assuming(condition, true, &end));
+                end = call.assuming(condition, false, &end);
             }
             is_counted &= exits.breaks.is_none() && round < MOST_UNROLLED;
             after = joined(after, exits.breaks);
@@ -467,7 +470,8 @@ impl<'a> RangeAnalysis<'a, '_> {
     }
 
     fn touch(&mut self, call: &Call<'a>, pointer: Value) {
-        let (Typed { module, function, .. }, chain) = (call.typed, call.typed.chain(pointer));
+        let Typed { module, function, .. } = call.typed;
+        let chain = call.typed.chain(pointer);
         if let Expression::GlobalVariable(global) = function.expressions[chain.root]
             && let Some(name) = module.global_variables[global].name.as_deref()
             && let Some(link) = chain.links.iter().find(|link| matches!(link.step, Step::Index { len: None, .. }))

@@ -98,7 +98,8 @@ impl Source {
         let range = span.to_range()?;
         // An unexpected end of file points past the last line.
         let start = range.start.min(self.text.len().checked_sub(1)?);
-        let (before, line) = (self.text.get(..start)?, self.line_starts.partition_point(|first| *first <= start) - 1);
+        let before = self.text.get(..start)?;
+        let line = self.line_starts.partition_point(|first| *first <= start) - 1;
         let line_start = self.line_starts[line];
         let text = self.text[line_start..].lines().next()?;
         let marked = self.text.get(start..range.end.min(line_start + text.len())).unwrap_or("");

@@ -63,7 +63,8 @@ fn busier_cores_explain_a_slower_figure_and_no_more() {
 fn figures_that_were_not_measured_alike_are_flagged_and_unclear() {
     let other = map("global.copy", 0.5, |map| {
         (0..2).for_each(|index| map["measurements"][index]["clock"] = json!("wall"));
-        (map["partial"], map["adapter"]["driver"]) = (json!(true), json!("another"));
+        map["partial"] = json!(true);
+        map["adapter"]["driver"] = json!("another");
     });
     assert_eq!(judged(map("", 1.0, |_| {}), other.clone(), "global.copy"), (0, "unclear".into()));
     let text =

@@ -4,7 +4,8 @@ use crate::support::{Folder, Ran, assert_says};
 
 #[test]
 fn commands_print_what_the_docs_show() {
-    let (root, mut commands) = (env!("CARGO_MANIFEST_DIR"), 0);
+    let root = env!("CARGO_MANIFEST_DIR");
+    let mut commands = 0;
     let pages = std::fs::read_dir(format!("{root}/docs")).unwrap().map(|entry| entry.unwrap().path());
     let pages = pages.chain([format!("{root}/README.md").into()]);
     for page in pages.filter(|path| path.extension().is_some_and(|extension| extension == "md")) {

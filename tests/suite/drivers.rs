@@ -29,7 +29,8 @@ fn each_command(environment: &[(&str, &str)], adapter: &str) {
         );
     }
     // These drivers get them right or gpumem refuses.
-    let (source, long) = (folder.path("k.wgsl"), "for (var i = 0u; i < y[1]; i++) { y[0] += 1u + y[2]; }");
+    let source = folder.path("k.wgsl");
+    let long = "for (var i = 0u; i < y[1]; i++) { y[0] += 1u + y[2]; }";
     for (body, right, refusal) in [(long, 70_000, "cut short"), ("y[0] = u32(m[1][0]);", 3, "two-row matrix")] {
         let variables = "@group(0) @binding(0) var<storage, read_write> y: array<u32>; @group(0) @binding(1) var<uniform> m: mat2x2f;";
         std::fs::write(&source, format!("{variables} @compute @workgroup_size(1) fn main() {{ {body} }}")).unwrap();

@@ -10,9 +10,11 @@ fn everything(gpu: &Gpu, lost_at: u32) -> Result<()> {
     let mut steps = 0..;
     let mut step = || (steps.next() == Some(lost_at)).then(|| gpu.device().destroy());
     step();
-    let (saxpy, x) = (gpu.kernel(SAXPY)?, gpu.upload(&vec![1.0_f32; 1 << 19])?);
-    let (mut y, mut pinned, mut managed) =
-        (gpu.alloc::<f32>(x.len())?, gpu.pinned::<f32>(x.len())?, gpu.managed::<f32>(x.len())?);
+    let saxpy = gpu.kernel(SAXPY)?;
+    let x = gpu.upload(&vec![1.0_f32; 1 << 19])?;
+    let mut y = gpu.alloc::<f32>(x.len())?;
+    let mut pinned = gpu.pinned::<f32>(x.len())?;
+    let mut managed = gpu.managed::<f32>(x.len())?;
     let launch = || saxpy.launch().value("a", 2.0_f32).bind("x", &x).threads(x.len());
     gpu.set_managed_budget(1 << 20)?;
     gpu.start_timeline();

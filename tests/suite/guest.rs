@@ -23,8 +23,10 @@ fn records_into_the_callers_encoder_on_the_callers_buffers() {
     let (device, queue) = device();
     let gpu = Gpu::from_wgpu(device.clone(), queue.clone());
     let theirs = buffer(&device, BufferUsages::STORAGE | BufferUsages::COPY_SRC);
-    let (mut x, mut y) = (gpu.upload(&[1.0_f32; 4]).unwrap(), gpu.wrap_buffer::<f32>(theirs.clone()).unwrap());
-    let (saxpy, mut encoder) = (gpu.kernel(SAXPY).unwrap(), device.create_command_encoder(&Default::default()));
+    let mut x = gpu.upload(&[1.0_f32; 4]).unwrap();
+    let mut y = gpu.wrap_buffer::<f32>(theirs.clone()).unwrap();
+    let saxpy = gpu.kernel(SAXPY).unwrap();
+    let mut encoder = device.create_command_encoder(&Default::default());
     for a in [2.0_f32, 30.0] {
         saxpy.launch().value("a", a).bind("x", &x).bind("y", &mut y).threads(4).record(&mut encoder).unwrap();
     }
@@ -35,7 +37,8 @@ fn records_into_the_callers_encoder_on_the_callers_buffers() {
     queue.submit([encoder.finish()]);
     assert_eq!(out.to_vec().unwrap(), [32.0, 32.0, 32.0, 64.0]);
 
-    let (mapped, mut encoder) = (gpu.mapped::<f32>(4).unwrap(), device.create_command_encoder(&Default::default()));
+    let mapped = gpu.mapped::<f32>(4).unwrap();
+    let mut encoder = device.create_command_encoder(&Default::default());
     let launch = saxpy.launch().value("a", 1.0_f32).bind("x", &mapped).bind("y", &mut y).threads(4);
     assert_says(&message(launch.record(&mut encoder)), &["host memory cannot be recorded"]);
 }
@@ -43,8 +46,10 @@ fn records_into_the_callers_encoder_on_the_callers_buffers() {
 #[test]
 fn leaves_the_callers_handlers_alone() {
     let (device, queue) = device();
-    let (errors, losses) = (Arc::new(AtomicU32::new(0)), Arc::new(AtomicU32::new(0)));
-    let (error_count, loss_count) = (errors.clone(), losses.clone());
+    let errors = Arc::new(AtomicU32::new(0));
+    let losses = Arc::new(AtomicU32::new(0));
+    let error_count = errors.clone();
+    let loss_count = losses.clone();
     device.on_uncaptured_error(Arc::new(move |_| _ = error_count.fetch_add(1, Ordering::SeqCst)));
     device.set_device_lost_callback(move |_, _| _ = loss_count.fetch_add(1, Ordering::SeqCst));
     let gpu = Gpu::from_wgpu(device.clone(), queue);
@@ -67,7 +72,8 @@ fn leaves_the_callers_handlers_alone() {
 fn cached_bind_groups_do_not_keep_dropped_buffers_alive() {
     let (device, queue) = device();
     let gpu = Gpu::from_wgpu(device.clone(), queue);
-    let (saxpy, x) = (gpu.kernel(SAXPY).unwrap(), gpu.alloc::<f32>(4).unwrap());
+    let saxpy = gpu.kernel(SAXPY).unwrap();
+    let x = gpu.alloc::<f32>(4).unwrap();
     let mut y = gpu.alloc::<f32>(4).unwrap();
     saxpy.launch().value("a", 1.0_f32).bind("x", &x).bind("y", &mut y).threads(4).run().unwrap();
     // SAFETY: the handle is only counted.

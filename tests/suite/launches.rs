@@ -6,8 +6,9 @@ use crate::support::{COUNT, SAXPY, assert_says, gpu, message};
 #[test]
 fn values_that_change_between_queued_launches_each_take_effect() {
     let gpu = gpu();
-    let (saxpy, x, mut y) =
-        (gpu.kernel(SAXPY).unwrap(), gpu.upload(&[1.0_f32; 70]).unwrap(), gpu.alloc::<f32>(70).unwrap());
+    let saxpy = gpu.kernel(SAXPY).unwrap();
+    let x = gpu.upload(&[1.0_f32; 70]).unwrap();
+    let mut y = gpu.alloc::<f32>(70).unwrap();
     for a in [1.0_f32, 10.0, 10.0, 100.0] {
         saxpy.launch().value("a", a).bind("x", &x).bind("y", &mut y).threads(70).run().unwrap();
     }
@@ -17,7 +18,8 @@ fn values_that_change_between_queued_launches_each_take_effect() {
 #[test]
 fn slices_bind_at_any_element() {
     let gpu = gpu();
-    let (x, mut y) = (gpu.upload(&[1.0_f32, 2.0, 3.0, 4.0]).unwrap(), gpu.upload(&[9.0_f32; 5]).unwrap());
+    let x = gpu.upload(&[1.0_f32, 2.0, 3.0, 4.0]).unwrap();
+    let mut y = gpu.upload(&[9.0_f32; 5]).unwrap();
     let launch = gpu.kernel(SAXPY).unwrap().launch().value("a", 1.0_f32).threads(2);
     launch.bind("x", x.slice(1..3).unwrap()).bind("y", y.slice_mut(2..4).unwrap()).run().unwrap();
     assert_eq!(y.to_vec().unwrap(), [9.0, 9.0, 11.0, 12.0, 9.0]);
@@ -49,7 +51,8 @@ fn overrides_set_workgroup_and_array_sizes() {
         @compute @workgroup_size(N) fn sum(@builtin(local_invocation_index) i: u32) {
             tile[i] = SCALE; workgroupBarrier(); if i == 0u { for (var j = 0u; j < N; j++) { out += tile[j]; } } }
         @compute @workgroup_size(1) fn other() {}";
-    let (kernel, mut out) = (gpu.kernel(source).unwrap(), gpu.alloc::<f32>(1).unwrap());
+    let kernel = gpu.kernel(source).unwrap();
+    let mut out = gpu.alloc::<f32>(1).unwrap();
     let sum = || kernel.launch().entry("sum").groups(1);
     sum().set("N", 48).set("SCALE", 0.5).bind("out", &mut out).run().unwrap();
     assert_eq!(out.to_vec().unwrap(), [24.0]);
@@ -80,7 +83,8 @@ fn immediates_take_values() {
 #[test]
 fn indirect_launches_run_and_oversized_ones_are_reported() {
     let gpu = gpu();
-    let (count, mut out) = (gpu.kernel(COUNT).unwrap(), gpu.alloc::<u32>(24).unwrap());
+    let count = gpu.kernel(COUNT).unwrap();
+    let mut out = gpu.alloc::<u32>(24).unwrap();
     let counts = gpu.upload(&[2, 1, 1, gpu.limits().max_compute_workgroups_per_dimension + 1, 1, 1]).unwrap();
     let launch = |first| count.launch().value("turns", 3_u32).indirect(counts.slice(first..).unwrap());
     launch(3).bind("out", &mut out).run().unwrap();
@@ -105,7 +109,8 @@ fn a_long_loop_is_right_or_an_error_and_never_silently_short() {
     for (source, fine, long) in
         [(COUNT, 65_000_u32, 70_000_u32), (&in_turn, 8000, 9000), (&with_return, 65_000, 70_000)]
     {
-        let (kernel, mut out) = (gpu.kernel(source).unwrap(), gpu.mapped::<u32>(8).unwrap());
+        let kernel = gpu.kernel(source).unwrap();
+        let mut out = gpu.mapped::<u32>(8).unwrap();
         for turns in [fine, long, fine] {
             kernel.launch().value("turns", turns).bind("out", &mut out).groups(1).run().unwrap();
             match out.host() {
@@ -172,8 +177,9 @@ fn layouts_that_do_not_fit_name_both_types() {
 #[test]
 fn binding_mistakes_are_typed_errors_that_harm_nothing() {
     let (gpu, other) = (gpu(), gpu());
-    let (saxpy, x, mut y) =
-        (gpu.kernel(SAXPY).unwrap(), gpu.upload(&[1.0_f32]).unwrap(), gpu.upload(&[2.0_f32]).unwrap());
+    let saxpy = gpu.kernel(SAXPY).unwrap();
+    let x = gpu.upload(&[1.0_f32]).unwrap();
+    let mut y = gpu.upload(&[2.0_f32]).unwrap();
     let start = || saxpy.launch().value("a", 1.0_f32).bind("x", &x).threads(1);
     assert!(matches!(start().run(), Err(Error::Unbound { name }) if name == "y"));
     assert_says(&message(start().bind("Y", &mut y).run()), &["no variable `Y`", "`a`, `x`, `y`"]);
@@ -203,7 +209,8 @@ fn shader_errors_show_their_line() {
 fn timing_runs_the_kernel_that_many_times_on_either_clock() {
     for timestamps in [true, false] {
         let gpu = Gpu::open_with(&Options { timestamps, ..Options::default() }).unwrap();
-        let (x, mut y) = (gpu.upload(&[1.0_f32; 64]).unwrap(), gpu.alloc::<f32>(64).unwrap());
+        let x = gpu.upload(&[1.0_f32; 64]).unwrap();
+        let mut y = gpu.alloc::<f32>(64).unwrap();
         let launch =
             gpu.kernel(SAXPY).unwrap().launch().value("a", 1.0_f32).bind("x", &x).bind("y", &mut y).threads(64);
         assert!(!launch.time(37).unwrap().is_zero() && launch.time(0).unwrap().is_zero());
@@ -237,7 +244,8 @@ fn the_size_of_the_grid_is_right_wherever_its_struct_goes() {
 #[test]
 fn a_timed_launch_of_nothing_keeps_the_gpus_clock() {
     let gpu = gpu();
-    let (count, mut out) = (gpu.kernel(COUNT).unwrap(), gpu.alloc::<u32>(8).unwrap());
+    let count = gpu.kernel(COUNT).unwrap();
+    let mut out = gpu.alloc::<u32>(8).unwrap();
     let clock = gpu.clock();
     for (groups, launches) in [(1, 0), (0, 1)].repeat(4) {
         count.launch().value("turns", 9_u32).bind("out", &mut out).groups(groups).time_batch(launches).unwrap();

@@ -79,7 +79,8 @@ fn mutated(random: &mut fastrand::Rng, text: &str, fillers: &[&str]) -> String {
 
 #[test]
 fn mutated_shaders_and_curves_give_errors_or_results() {
-    let (mut random, mut outcomes) = (fastrand::Rng::with_seed(1), [0; 2]);
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut outcomes = [0; 2];
     let shaders = [
         include_str!("../../shaders/sgemm.wgsl"),
         include_str!("../../shaders/stream.wgsl"),
@@ -114,7 +115,8 @@ fn mutated_shaders_and_curves_give_errors_or_results() {
 
 #[test]
 fn mutated_bindings_give_errors_or_results() {
-    let (mut random, mut codes) = (fastrand::Rng::with_seed(2), [0; 3]);
+    let mut random = fastrand::Rng::with_seed(2);
+    let mut codes = [0; 3];
     let wgsl = "struct P { n: u32, v: vec3f, m: array<vec4i, 2> } @group(0) @binding(0) var<uniform> p: P; @group(0) @binding(1) var<storage, read_write> a: array<vec2f>;
         @compute @workgroup_size(1) fn main() { a[p.n].x = p.v.y; }";
     let folder = Folder::new().with("k.wgsl", wgsl);
@@ -151,10 +153,11 @@ fn spoil(random: &mut fastrand::Rng, value: &mut Value) {
 
 #[test]
 fn mutated_results_are_refused_or_drawn() {
-    let (mut random, mut drawn) = (fastrand::Rng::with_seed(3), 0);
+    let mut random = fastrand::Rng::with_seed(3);
+    let mut drawn = 0;
     for kind in KINDS {
-        let (whole, original) =
-            (serde_json::from_str::<Value>(&fixture(kind)).unwrap(), Saved::from_json(&fixture(kind)).unwrap());
+        let whole = serde_json::from_str::<Value>(&fixture(kind)).unwrap();
+        let original = Saved::from_json(&fixture(kind)).unwrap();
         for _ in 0..200 {
             let mut json = whole.clone();
             (0..3).for_each(|_| spoil(&mut random, &mut json));

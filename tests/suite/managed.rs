@@ -18,7 +18,8 @@ fn counting(gpu: &Gpu, pages: usize) -> ManagedBuffer<u32> {
 
 /// Runs `body` with `a` and a plain buffer `b` that starts as `b`, and returns that.
 fn run(gpu: &Gpu, a: &mut ManagedBuffer<u32>, b: &[u32], threads: usize, body: &str) -> gpumem::Result<Vec<u32>> {
-    let (kernel, mut b) = (gpu.kernel(&kernel(&arrays(&[("a", "u32"), ("b", "u32")]), 64, body))?, gpu.upload(b)?);
+    let kernel = gpu.kernel(&kernel(&arrays(&[("a", "u32"), ("b", "u32")]), 64, body))?;
+    let mut b = gpu.upload(b)?;
     kernel.launch().bind("a", a).bind("b", &mut b).threads(threads).run()?;
     b.to_vec()
 }
@@ -83,7 +84,8 @@ fn a_gather_from_one_page_in_a_hundred_moves_under_two() {
 #[test]
 fn three_bindings_cross_the_bus_once_and_out_of_bounds_reaches_nothing() {
     for gpu in every_route() {
-        let (mut a, len) = (counting(&gpu, 48), 48 * PAGE as u32);
+        let mut a = counting(&gpu, 48);
+        let len = 48 * PAGE as u32;
         for _ in 0..2 {
             run(&gpu, &mut a, &[0], 48 * PAGE + 640, "a[id.x] += 1u;").unwrap();
             let gathered = run(&gpu, &mut a, &[len - 1, len, u32::MAX, 5], 4, "if id.x < 4u { let i = b[id.x]; b[id.x] = a[i]; if i > 5u && i != arrayLength(&a) - 1u { a[i] = 0u; } }").unwrap();
@@ -171,7 +173,8 @@ fn barriers_look_back_and_profiles_work_across_bindings() {
     let declarations = arrays(&[("a", "u32"), ("sums", "atomic<u32>")]) + "var<workgroup> tile: array<u32, 64>;";
     let body = "tile[lane] = a[id.x * 9000u]; workgroupBarrier(); a[id.x * 9000u] = tile[63u - lane];
         if lane == 0u { var before = 1u; while group.x > 0u { before = atomicLoad(&sums[group.x - 1u]); if before > 0u { break; } } atomicStore(&sums[group.x], before + 1u); }";
-    let (mut a, mut sums) = (counting(&gpu, 40), gpu.managed::<u32>(1).unwrap());
+    let mut a = counting(&gpu, 40);
+    let mut sums = gpu.managed::<u32>(1).unwrap();
     let launch = gpu
         .kernel(&kernel(&declarations, 64, body))
         .unwrap()
@@ -191,7 +194,8 @@ fn barriers_look_back_and_profiles_work_across_bindings() {
 
 #[test]
 fn an_array_past_4_gib_is_indexed_to_its_end() {
-    let (gpu, len) = (gpu(), (1 << 30) + 3 * PAGE);
+    let gpu = gpu();
+    let len = (1 << 30) + 3 * PAGE;
     gpu.set_managed_budget(64 << 20).unwrap();
     let mut a = gpu.managed(len).unwrap();
     a.host_mut(len - 1..).unwrap()[0] = 41;

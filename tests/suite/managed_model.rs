@@ -28,7 +28,8 @@ fn n() -> u32 { return arrayLength(&b); }
 }";
 
 fn reference(entry: &str, a: &mut [u32], b: &[u32], k: u32) {
-    let (n, at) = (a.len(), |word: u32| word as usize % b.len());
+    let n = a.len();
+    let at = |word: u32| word as usize % b.len();
     for i in 0..n {
         match entry {
             "stream" => a[i] = a[i].wrapping_add(b[i]).wrapping_add(k),
@@ -48,7 +49,8 @@ fn reference(entry: &str, a: &mut [u32], b: &[u32], k: u32) {
 
 fn sequence(gpus: &[(Gpu, Kernel)], seed: u64) -> [u32; 2] {
     let mut random = fastrand::Rng::with_seed(seed);
-    let (n, mut launched) = (3 * random.choice([700, 11_003, 20_011]).unwrap(), [0; 2]);
+    let n = 3 * random.choice([700, 11_003, 20_011]).unwrap();
+    let mut launched = [0; 2];
     let options = ManagedOptions {
         page_bytes: 1024,
         binding_bytes: if seed.is_multiple_of(3) { u64::MAX } else { 64 << 10 },
@@ -60,10 +62,10 @@ fn sequence(gpus: &[(Gpu, Kernel)], seed: u64) -> [u32; 2] {
         if random.bool() {
             pairs.swap(0, 1);
         }
-        let ([(a, model), (b, other)], (gpu, kernel)) =
-            (&mut pairs, &gpus[random.usize(..gpus.len() * 3) % 3 / 2 % gpus.len()]);
-        let (start, place) =
-            (random.usize(..n) * random.usize(..2), if random.bool() { Location::Host } else { Location::Gpu(gpu) });
+        let [(a, model), (b, other)] = &mut pairs;
+        let (gpu, kernel) = &gpus[random.usize(..gpus.len() * 3) % 3 / 2 % gpus.len()];
+        let start = random.usize(..n) * random.usize(..2);
+        let place = if random.bool() { Location::Host } else { Location::Gpu(gpu) };
         let range = start..if random.bool() { n } else { random.usize(start..=n) };
         match random.u32(..10) {
             0 => assert!(a.host(range.clone()).unwrap() == &model[range], "seed {seed} step {step}"),
@@ -87,13 +89,11 @@ fn sequence(gpus: &[(Gpu, Kernel)], seed: u64) -> [u32; 2] {
                 let entry = random
                     .choice(["stream", "stencil", "reverse", "chase", "scatter", "histogram", "grid_stride", "triples"])
                     .unwrap();
-                let (k, name) = (
-                    random.u32(..100_000),
-                    [("histogram", "bins"), ("triples", "headed")]
-                        .iter()
-                        .find(|(of, _)| *of == entry)
-                        .map_or("a", |(_, name)| name),
-                );
+                let k = random.u32(..100_000);
+                let name = [("histogram", "bins"), ("triples", "headed")]
+                    .iter()
+                    .find(|(of, _)| *of == entry)
+                    .map_or("a", |(_, name)| name);
                 let outcome =
                     kernel.launch().entry(entry).value("k", k).bind(name, &mut *a).bind("b", &*b).threads(n).run();
                 match &outcome {

@@ -12,7 +12,9 @@ fn handles_can_be_shared_between_threads() {
     let x = gpu.upload(&[1.0_f32; 1000]).unwrap();
     std::thread::scope(|scope| {
         for a in 1..=4 {
-            let (gpu, saxpy, x) = (&gpu, &saxpy, &x);
+            let gpu = &gpu;
+            let saxpy = &saxpy;
+            let x = &x;
             scope.spawn(move || {
                 for _ in 0..100 {
                     let mut y = gpu.upload(&[0.5_f32; 1000]).unwrap();
@@ -35,11 +37,13 @@ fn large_odd_transfers_arrive_whole() {
 #[test]
 fn batched_writes_keep_their_order() {
     for bytes in [1, 4, 16, 1024] {
-        let (gpu, mut random) = (gpu(), fastrand::Rng::with_seed(3));
-        let (mut buffer, mut model) = (gpu.alloc::<u8>(50_000).unwrap(), vec![0; 50_000]);
+        let gpu = gpu();
+        let mut random = fastrand::Rng::with_seed(3);
+        let mut buffer = gpu.alloc::<u8>(50_000).unwrap();
+        let mut model = vec![0; 50_000];
         for _ in 0..5000 {
-            let (start, value) =
-                (random.usize(..48_000) & if bytes == 1 { !0 } else { !3 }, vec![random.u8(..); bytes]);
+            let start = random.usize(..48_000) & if bytes == 1 { !0 } else { !3 };
+            let value = vec![random.u8(..); bytes];
             assert_eq!(buffer.write(start, &value).unwrap(), Route::Batched);
             model[start..start + bytes].copy_from_slice(&value);
         }
@@ -62,7 +66,8 @@ fn scattered_writes_reach_past_one_binding() {
 #[test]
 fn locate_knows_every_kind_and_its_owner() {
     let (gpu, other) = (gpu(), gpu());
-    let (pinned, mapped) = (gpu.pinned::<u32>(100).unwrap(), other.mapped::<u32>(100).unwrap());
+    let pinned = gpu.pinned::<u32>(100).unwrap();
+    let mapped = other.mapped::<u32>(100).unwrap();
     let inside = &pinned.host().unwrap()[10..20];
     assert_eq!((locate(inside).kind, locate(inside).gpu), (MemoryKind::Pinned, Some(gpu.clone())));
     assert_eq!((locate(&mapped).kind, locate(&mapped).gpu), (MemoryKind::Mapped, Some(other)));
@@ -76,7 +81,8 @@ fn locate_knows_every_kind_and_its_owner() {
 #[test]
 fn pinned_memory_skips_staging_even_as_a_plain_slice() {
     for gpu in every_route() {
-        let (mut pinned, mut device) = (gpu.pinned::<u32>(1 << 16).unwrap(), gpu.alloc::<u32>(1 << 16).unwrap());
+        let mut pinned = gpu.pinned::<u32>(1 << 16).unwrap();
+        let mut device = gpu.alloc::<u32>(1 << 16).unwrap();
         let expected = if gpu.imports_host_memory() { Route::Direct } else { Route::Staged };
         assert_eq!(copy(&pinned, &mut device).unwrap(), expected);
         assert_eq!(copy(pinned.host().unwrap(), &mut device).unwrap(), expected);
@@ -109,8 +115,8 @@ fn textures_of_every_dimension_copy_to_and_from_every_kind() {
             (0..size.iter().product::<u32>()).map(|i| (i.wrapping_mul(2_654_435_761) >> 24) as u8).collect();
         let mut texture = gpu.texture::<u8>(TextureFormat::R8Uint, size).unwrap();
         let mut twin = other.texture::<u8>(TextureFormat::R8Uint, size).unwrap();
-        let (mut pinned, mut device) =
-            (gpu.pinned::<u8>(bytes.len()).unwrap(), gpu.alloc::<u8>(bytes.len() + 8).unwrap());
+        let mut pinned = gpu.pinned::<u8>(bytes.len()).unwrap();
+        let mut device = gpu.alloc::<u8>(bytes.len() + 8).unwrap();
         copy(&bytes, &mut texture).unwrap();
         copy(&texture, &mut twin).unwrap();
         copy(&twin, &mut pinned).unwrap();
@@ -157,8 +163,10 @@ fn atomics_work_on_mapped_memory_on_each_gpu_in_turn() {
 #[test]
 fn after_a_timeout_host_access_fails_until_the_work_ends() {
     for gpu in every_route() {
-        let (mut out, mut idle) = (gpu.mapped::<u32>(8).unwrap(), gpu.pinned::<u32>(8).unwrap());
-        let (device, mut landing) = (gpu.upload(&[5_u32; 8]).unwrap(), gpu.pinned::<u32>(8).unwrap());
+        let mut out = gpu.mapped::<u32>(8).unwrap();
+        let mut idle = gpu.pinned::<u32>(8).unwrap();
+        let device = gpu.upload(&[5_u32; 8]).unwrap();
+        let mut landing = gpu.pinned::<u32>(8).unwrap();
         let event = keep_busy(&gpu, &mut out);
         gpu.set_timeout(Some(Duration::from_micros(1)));
         assert!(!event.is_done().unwrap() && !out.is_ready().unwrap());
@@ -176,7 +184,8 @@ fn after_a_timeout_host_access_fails_until_the_work_ends() {
 #[test]
 fn a_lost_device_gives_errors_and_leaves_finished_host_data() {
     for gpu in every_route() {
-        let (device, mut pinned) = (gpu.upload(&[3_u32; 8]).unwrap(), gpu.pinned::<u32>(8).unwrap());
+        let device = gpu.upload(&[3_u32; 8]).unwrap();
+        let mut pinned = gpu.pinned::<u32>(8).unwrap();
         copy(&device, &mut pinned).unwrap();
         pinned.host().unwrap();
         gpu.device().destroy();
@@ -195,8 +204,9 @@ fn streaming_handles_a_last_short_chunk_and_a_wider_output() {
         @compute @workgroup_size(64) fn main(@builtin(global_invocation_id) id: vec3u) {
             if id.x < arrayLength(&x) { y[id.x] = vec2(x[id.x] * 3u, first + id.x); } }";
     for gpu in every_route() {
-        let (kernel, input, mut output) =
-            (gpu.kernel(source).unwrap(), Vec::from_iter(0..100_003_u32), vec![0_u32; 200_006]);
+        let kernel = gpu.kernel(source).unwrap();
+        let input = Vec::from_iter(0..100_003_u32);
+        let mut output = vec![0_u32; 200_006];
         gpu.stream(&input, &mut output, 9000, |chunk| {
             let launch = kernel.launch().value("first", chunk.range.start as u32).threads(chunk.range.len());
             launch.bind("x", chunk.input).bind("y", chunk.output).run()

@@ -72,7 +72,8 @@ impl<F: FnMut()> Observer for At<F> {
 #[test]
 fn an_interrupt_or_a_lost_device_leaves_a_marked_partial_map() {
     for lose_device in [false, true] {
-        let (gpu, plan) = (gpu(), quick(&[Group::Shared, Group::Constant, Group::Transfer]));
+        let gpu = gpu();
+        let plan = quick(&[Group::Shared, Group::Constant, Group::Transfer]);
         let stop = || if lose_device { gpu.device().destroy() } else { plan.interrupt.store(true, Ordering::Relaxed) };
         let probe::Outcome { map, error } = probe::run(&gpu, &plan, &mut At("constant", stop));
         assert!(

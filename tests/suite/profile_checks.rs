@@ -103,7 +103,8 @@ fn accesses_are_exact_to_the_member_but_not_to_the_component() {
 #[test]
 fn writes_to_one_word_are_an_error_where_they_differ_and_a_note_where_they_agree() {
     const BODY: &str = "flag = lane / 63u;\na[lane] = 1u;";
-    let (gpu, source) = (gpu(), kernel(&(arrays(&[("a", "u32")]) + TYPES), 64, BODY));
+    let gpu = gpu();
+    let source = kernel(&(arrays(&[("a", "u32")]) + TYPES), 64, BODY);
     let mut a = gpu.alloc::<u32>(64).unwrap();
     if let Err(refusal @ gpumem::Error::Compile { .. }) =
         gpu.kernel(&source).unwrap().launch().bind("a", &mut a).groups(1).run()
@@ -179,7 +180,8 @@ fn a_barrier_must_be_reached_by_all_in_the_same_iteration() {
 fn an_empty_or_sampled_check_is_incomplete_and_buffers_hold_one_run() {
     expect(1, &[("if id.x >= 0u * lane { return; }\na[id.x] = 1u;", &["incomplete error 2"])]);
     let gpu = gpu();
-    let (x, mut y) = (gpu.upload(&vec![1.0_f32; 1 << 20]).unwrap(), gpu.alloc::<f32>(1 << 20).unwrap());
+    let x = gpu.upload(&vec![1.0_f32; 1 << 20]).unwrap();
+    let mut y = gpu.alloc::<f32>(1 << 20).unwrap();
     // The last workgroup runs past the end of `x`.
     let launch = gpu
         .kernel(SAXPY)
@@ -204,7 +206,8 @@ fn a_trace_grows_for_a_late_long_workgroup_and_gives_up_past_its_limit() {
     assert_eq!((findings(&huge), huge.workgroups_traced), (vec!["incomplete error 2".into()], 1));
 
     let gpu = gpu();
-    let (counts, mut out) = (gpu.upload(&[3_u32, 1, 1]).unwrap(), gpu.alloc::<u32>(24).unwrap());
+    let counts = gpu.upload(&[3_u32, 1, 1]).unwrap();
+    let mut out = gpu.alloc::<u32>(24).unwrap();
     let indirect = gpu
         .kernel(COUNT)
         .unwrap()

@@ -81,7 +81,9 @@ fn textures_have_footprints_bounds_and_races() {
         fn fetch(t: texture_2d<f32>, at: vec2u) -> vec4f { return textureLoad(t, at, 0); }";
     let run = |body: &str| {
         let image = |side| gpu.texture::<u32>(TextureFormat::Rgba8Unorm, &[side, side]).unwrap();
-        let (a, b, mut out) = (image(8), image(4), gpu.texture::<f32>(TextureFormat::R32Float, &[8, 8]).unwrap());
+        let a = image(8);
+        let b = image(4);
+        let mut out = gpu.texture::<f32>(TextureFormat::R32Float, &[8, 8]).unwrap();
         let sampler = gpu.sampler(FilterMode::Linear, AddressMode::Repeat).unwrap();
         let kernel =
             gpu.kernel(&kernel(declarations, 64, &format!("let at = vec2(lane % 8u, lane / 8u); {body}"))).unwrap();
@@ -143,7 +145,8 @@ fn optional_features_are_traced_where_the_adapter_has_them() {
                 .profile_with(&Options { arch: "sm_90".parse().ok(), ..Options::default() })
                 .unwrap()
         };
-        let (ordered, racing) = (swap("subgroupBarrier();"), swap(""));
+        let ordered = swap("subgroupBarrier();");
+        let racing = swap("");
         let lanes = ordered.kernels[0].lanes;
         assert!(
             ordered.passed()
@@ -158,7 +161,8 @@ fn optional_features_are_traced_where_the_adapter_has_them() {
 fn look_back_between_workgroups_ends_when_sampled() {
     let body = "if lane == 0u { var before = 1u; if group.x > 0u { loop { before = atomicLoad(&sums[group.x - 1u]); if before > 0u { break; } } }
         atomicStore(&sums[group.x], before + 1u); }";
-    let (gpu, wgsl) = (gpu(), kernel(&arrays(&[("sums", "atomic<u32>")]), 64, body));
+    let gpu = gpu();
+    let wgsl = kernel(&arrays(&[("sums", "atomic<u32>")]), 64, body);
     let mut sums = gpu.alloc::<u32>(6).unwrap();
     let launch = gpu.kernel(&wgsl).unwrap().launch().bind("sums", &mut sums).groups(6);
     let found = launch.profile_with(&Options { patience: std::time::Duration::ZERO, ..Options::default() }).unwrap();

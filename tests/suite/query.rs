@@ -4,7 +4,8 @@ use crate::support::{Folder, assert_says, gpu};
 
 #[test]
 fn the_query_agrees_with_an_open_device() {
-    let (gpu, first) = (gpu(), query(Some("0")).unwrap().adapters.remove(0));
+    let gpu = gpu();
+    let first = query(Some("0")).unwrap().adapters.remove(0);
     let limit = |cuda: &str| first.limits.iter().find(|limit| limit.cuda.as_deref() == Some(cuda)).unwrap().value;
     assert_eq!(&first.adapter, gpu.info());
     assert_eq!(limit("sharedMemPerBlock"), Some(gpu.limits().max_compute_workgroup_storage_size.into()));

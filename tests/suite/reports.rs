@@ -20,12 +20,13 @@ fn holds(later: &Value, earlier: &Value) -> bool {
 
 #[test]
 fn every_result_of_format_1_opens_whole_and_fits_the_schema() {
-    let (mut schemas, mut compiler) = (boon::Schemas::new(), boon::Compiler::new());
+    let mut schemas = boon::Schemas::new();
+    let mut compiler = boon::Compiler::new();
     compiler.add_resource("schema.json", Folder::new().run("schema").json()).unwrap();
     let schema = compiler.compile("schema.json", &mut schemas).unwrap();
     for kind in KINDS {
-        let (saved, mut original) =
-            (Saved::from_json(&fixture(kind)).unwrap(), serde_json::from_str::<Value>(&fixture(kind)).unwrap());
+        let saved = Saved::from_json(&fixture(kind)).unwrap();
+        let mut original = serde_json::from_str::<Value>(&fixture(kind)).unwrap();
         let again: Value = serde_json::from_str(&saved.json()).unwrap();
         assert!(holds(&again, &original) && again["kind"] == kind, "{kind}");
         assert!(schemas.validate(&again, schema).is_ok(), "{kind}");
@@ -64,7 +65,9 @@ fn names_and_source_stay_text() {
         profile["source"].as_array_mut().unwrap().iter_mut().for_each(|line| line["text"] = json!(NASTY));
     }))
     .unwrap();
-    let (html, markdown, csv) = (saved.html(), saved.markdown(), saved.csv());
+    let html = saved.html();
+    let markdown = saved.markdown();
+    let csv = saved.csv();
     assert!(
         !html.contains("<img")
             && !html.contains("</script")

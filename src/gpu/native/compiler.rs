@@ -185,7 +185,8 @@ impl<'a> Objects<'a> {
     /// `spirv` must be `entry`, and have passed [`check`].
     unsafe fn build(&mut self, entry: &Entry, spirv: &[u32]) -> Option<()> {
         let stage = vk::ShaderStageFlags::COMPUTE;
-        let (mut sets, mut immediates) = (Vec::<Vec<vk::DescriptorSetLayoutBinding<'_>>>::new(), Vec::new());
+        let mut sets = Vec::<Vec<vk::DescriptorSetLayoutBinding<'_>>>::new();
+        let mut immediates = Vec::new();
         for variable in &entry.variables {
             if let Resource::Buffer { space: Space::Immediate, layout } = &variable.resource {
                 immediates.push(vk::PushConstantRange::default().stage_flags(stage).size(layout.bytes));

@@ -9,7 +9,8 @@ use crate::gpu::query::{Heap, MemoryType, NativeFacts};
 pub(crate) fn facts(adapter: &wgpu::Adapter) -> Option<NativeFacts> {
     // SAFETY: nothing below destroys the adapter's handles.
     let hal = unsafe { adapter.as_hal::<Vulkan>() }?;
-    let (instance, physical) = (hal.shared_instance().raw_instance(), hal.raw_physical_device());
+    let instance = hal.shared_instance().raw_instance();
+    let physical = hal.raw_physical_device();
     let has = |name| super::vulkan::has_extension(&hal, name);
     let mut nvidia = vk::PhysicalDeviceShaderSMBuiltinsPropertiesNV::default();
     let mut amd = vk::PhysicalDeviceShaderCorePropertiesAMD::default();

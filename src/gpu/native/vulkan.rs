@@ -46,7 +46,8 @@ pub(crate) fn open_importing(
 ) -> Option<(wgpu::Device, wgpu::Queue, Importer)> {
     // SAFETY: nothing below destroys the adapter's handles.
     let hal = unsafe { adapter.as_hal::<Vulkan>() }?;
-    let (instance, physical) = (hal.shared_instance().raw_instance(), hal.raw_physical_device());
+    let instance = hal.shared_instance().raw_instance();
+    let physical = hal.raw_physical_device();
     if !can_import(&hal) {
         return None;
     }
@@ -55,7 +56,8 @@ pub(crate) fn open_importing(
     let add_extension = Box::new(|arguments: wgpu::hal::vulkan::CreateDeviceCallbackArgs<'_, '_, '_>| {
         arguments.extensions.push(external_memory_host::NAME);
     });
-    let (features, limits) = (descriptor.required_features, &descriptor.required_limits);
+    let features = descriptor.required_features;
+    let limits = &descriptor.required_limits;
     // SAFETY: the features and limits are the adapter's own, and the callback adds a supported extension.
     let opened =
         unsafe { hal.open_with_callback(features, limits, &descriptor.memory_hints, Some(add_extension)) }.ok()?;

@@ -101,7 +101,8 @@ impl NdArray {
 
     /// The same values in C order, taking the bytes to be in Fortran order now.
     pub fn transposed_from_fortran(self) -> Result<Self> {
-        let (width, mut bytes) = (self.record.stride_bytes, zeroed(Some(self.bytes.len()))?);
+        let width = self.record.stride_bytes;
+        let mut bytes = zeroed(Some(self.bytes.len()))?;
         let strides: Vec<usize> =
             self.shape.iter().scan(width, |stride, extent| Some(std::mem::replace(stride, *stride * extent))).collect();
         let Some((&row_len, outer)) = self.shape.split_last() else { return Ok(self) };
@@ -137,7 +138,8 @@ impl NdArray {
             (3, 4) => &[Some(0), Some(1), Some(2), None],
             _ => bail!("it has {have} channels, but {want} are wanted"),
         };
-        let (width, mut opaque) = (number.bytes, [0; 8]);
+        let width = number.bytes;
+        let mut opaque = [0; 8];
         number.write(
             if number.kind == Kind::Float { NumberValue::Float(1.0) } else { NumberValue::Int(number.max()) },
             &mut opaque,

@@ -108,14 +108,16 @@ impl Form {
 
 impl BufferForm {
     fn of(layout: &Layout) -> Self {
-        let (mut inner, mut header_bytes) = (layout, 0);
+        let mut inner = layout;
+        let mut header_bytes = 0;
         // Through structs that only wrap an array, or that end in a runtime-sized one.
         while let Shape::Struct(members) = &inner.shape
             && let Some(last) = members.last()
             && (inner.tail_bytes().is_some()
                 || (members.len() == 1 && matches!(last.layout.shape, Shape::Array { .. })))
         {
-            (inner, header_bytes) = (&last.layout, header_bytes + last.offset_bytes as usize);
+            inner = &last.layout;
+            header_bytes = header_bytes + last.offset_bytes as usize;
         }
         let (element, count, stride_bytes) = match &inner.shape {
             Shape::Array { element, count, stride_bytes } => {

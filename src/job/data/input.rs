@@ -126,7 +126,8 @@ impl Input {
             }
             (Self::Generated(pattern, extents), Form::Texture(form)) => {
                 let format = form.format_for(4, true);
-                let (record, size) = (Texel::of(format)?.record(), form.size(extents.iter().copied())?);
+                let record = Texel::of(format)?.record();
+                let size = form.size(extents.iter().copied())?;
                 let mut bytes =
                     allocate(extents.iter().try_fold(record.stride_bytes, |bytes, extent| bytes.checked_mul(*extent)))?;
                 pattern.fill(&mut bytes, &record, 256, seed)?;
@@ -204,7 +205,9 @@ impl BufferForm {
     }
 
     fn take_array(&self, array: NdArray, contents: &mut Contents) -> Result<Vec<u8>> {
-        let (wgsl, each, shape) = (&self.element.wgsl, self.record.leaves.len(), array.shape.clone());
+        let wgsl = &self.element.wgsl;
+        let each = self.record.leaves.len();
+        let shape = array.shape.clone();
         note_conversion(&array.record, &self.record, &mut contents.notes);
         contents.shape = Some(shape.clone());
         let Some(number) = array.number() else {
@@ -231,7 +234,9 @@ impl BufferForm {
     }
 
     fn take_image(&self, image: NdArray, contents: &mut Contents) -> Result<Vec<u8>> {
-        let (from, have, each) = (image.record.leaves[0].number, image.shape[2], self.record.leaves.len());
+        let from = image.record.leaves[0].number;
+        let have = image.shape[2];
+        let each = self.record.leaves.len();
         contents.shape = Some(image.shape[..2].to_vec());
         let to = self.record.only_number().filter(|_| each <= 4 && !self.has_structs());
         let to = to.with_context(|| format!("an image cannot fill `{}`", self.layout.wgsl))?;
@@ -279,7 +284,8 @@ impl TextureForm {
         };
         let format = self.format_for(if is_image { 4 } else { have }, from == BYTE);
         let texel = Texel::of(format)?;
-        let (to, record) = (texel.number, texel.record());
+        let to = texel.number;
+        let record = texel.record();
         contents.texture = Some((format, self.size(extents.iter().rev().copied())?));
         contents.shape = (!is_image).then(|| array.shape.clone());
         ensure!(
@@ -290,7 +296,8 @@ impl TextureForm {
         note_conversion(&array.record, &record, &mut contents.notes);
 
         // Integers in an image are fractions of full scale, and so are those in a normalised texture.
-        let (from_scale, to_scale) = (if is_image { from.max() as f64 } else { 1.0 }, to.max() as f64);
+        let from_scale = if is_image { from.max() as f64 } else { 1.0 };
+        let to_scale = to.max() as f64;
         let rescale = move |value: NumberValue| NumberValue::Float((value.as_float() / from_scale * to_scale).round());
         let fraction = fraction_of(from);
         let adjust: Option<&(dyn Fn(NumberValue) -> NumberValue + Sync)> = match texel.normalised {

@@ -139,7 +139,8 @@ mod tests {
     fn each_kind_of_check_passes_right_words_and_fails_one_wrong_bit() {
         const COUNT: u32 = 40_000;
         let gpu = Gpu::open().unwrap();
-        let (mut checker, order) = (Checker::new(&Kernels::new(&gpu)).unwrap(), OrderToken::new(&gpu).unwrap());
+        let mut checker = Checker::new(&Kernels::new(&gpu)).unwrap();
+        let order = OrderToken::new(&gpu).unwrap();
         let word = |index: u32| noise(1, index % 64);
         let all = [
             Expected::repeating(64, word),

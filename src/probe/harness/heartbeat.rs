@@ -28,7 +28,8 @@ pub(crate) struct Heartbeat {
 impl Heartbeat {
     pub(crate) fn start(gpu: &Gpu, filler: ReferenceKernel, order: OrderToken) -> Self {
         let control = Arc::new((Mutex::new(State::Beating), Condvar::new()));
-        let (gpu, shared) = (gpu.clone(), control.clone());
+        let gpu = gpu.clone();
+        let shared = control.clone();
         // An error ends it, and the probes then meet that error themselves.
         let beat = move || drop(beat(&gpu, filler, &order, &shared));
         // Without a thread, the reference kernel still tells which samples were slow.

@@ -165,7 +165,8 @@ fn stores(context: &mut Context<'_>, kernel: &Kernel, miss_penalty_ns: f64) -> R
 fn privacy(context: &mut Context<'_>, cache: &Cache, miss_penalty_ns: f64) -> Result<()> {
     /// Workgroups that follow one chain this much slower than a lone one took turns.
     const IN_TURNS: f64 = 1.8;
-    let (id, curve_id) = (cache.id("private"), cache.id("crowd"));
+    let id = cache.id("private");
+    let curve_id = cache.id("crowd");
     // Too few workgroups could each land beside another copy of a cache that several SMs share.
     let Some(sms) = context.map.value("launch.multiprocessors") else {
         context.skip(&id, "this takes the number of SMs, from the group `launch`");

@@ -127,7 +127,8 @@ impl<K> Benchmark for Chase<K> {
     /// Every run warms the nodes behind it: a GPU may empty its caches between submissions, and a software driver may
     /// move to another core.
     fn run(&mut self, queue: &mut Queue, turns: u32) -> Result<()> {
-        let (nodes, bytes) = (self.chain.nodes(), self.chain.bytes());
+        let nodes = self.chain.nodes();
+        let bytes = self.chain.bytes();
         self.start_position = self.end_position;
         self.end_position = (self.start_position + turns * LOADS_A_TURN) % nodes;
         let own_bytes = match self.settings.warm_up {
@@ -147,7 +148,8 @@ impl<K> Benchmark for Chase<K> {
         self.chain.start = self.chain.word_at(self.start_position);
         self.chain.turns = turns;
 
-        let (settings, groups) = (self.settings, self.groups);
+        let settings = self.settings;
+        let groups = self.groups;
         let launch = self.reader("chase", self.chain).set("WORKGROUP", settings.warming_lanes).groups(groups);
         queue.time(&launch.set("COPIES", u8::from(groups > 1)).set("DELAYED", u8::from(settings.is_delayed)), 1)
     }

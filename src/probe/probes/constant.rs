@@ -52,7 +52,8 @@ fn immediates(context: &mut Context<'_>) -> Result<()> {
         context.skip(ID, "this adapter has no immediates");
         return Ok(());
     }
-    let (threads, workgroup) = (context.settings.filling_threads, context.workgroup());
+    let threads = context.settings.filling_threads;
+    let workgroup = context.workgroup();
     let table = data::words(SEED, 32);
     let kernel = context.kernel(wgsl!("immediate_rate.wgsl"), &[])?;
     let spec = Spec {
@@ -105,7 +106,8 @@ fn with_loads<R>(
     take: impl FnOnce(&mut Context<'_>, &mut Lanes<'_>) -> Result<R>,
 ) -> Result<R> {
     let kernel = context.kernel(wgsl!("constant_rate.wgsl"), &[])?;
-    let (threads, workgroup) = (context.settings.filling_threads, context.workgroup());
+    let threads = context.settings.filling_threads;
+    let workgroup = context.workgroup();
     let words = data::words(SEED, 256);
     let table = context.gpu.constant(&words)?;
     let spec = Spec {

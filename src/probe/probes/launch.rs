@@ -62,7 +62,8 @@ fn warp_size(context: &mut Context<'_>, kernel: &Kernel) -> Result<()> {
     /// Idle warps should double the rate.
     const LEAST_STEP: f64 = 1.4;
     const OPERATIONS_A_STEP: u64 = 3;
-    let (threads, workgroup) = (context.settings.filling_threads, context.workgroup());
+    let threads = context.settings.filling_threads;
+    let workgroup = context.workgroup();
     let idle_bits = |run: u64| !(run as u32 - 1);
     let spec = Spec {
         x_unit: "lanes in a run",

@@ -94,11 +94,13 @@ fn rates(context: &mut Context<'_>, indices: Indices, fraction: f64) -> Result<C
 }
 
 pub(crate) fn all(context: &mut Context<'_>) -> Result<()> {
-    let (gpu, effort) = (context.gpu, context.effort());
+    let gpu = context.gpu;
+    let effort = context.effort();
     let constant = rates(context, Indices::Constant, 0.3)?.points.first().map(|point| point.estimate);
     for (indices, fraction) in [(Indices::Uniform, 0.5), (Indices::ByLane, 1.0)] {
         let curve = rates(context, indices, fraction)?;
-        let (id, largest) = (&curve.id, curve.points.last());
+        let id = &curve.id;
+        let largest = curve.points.last();
         if let Some(constant) = constant {
             context.conclude(&format!("{id}.slow_from"), slow_from(&curve.highs(), constant.value), "words");
         }

@@ -202,7 +202,8 @@ pub(crate) fn others(context: &mut Context<'_>) -> Result<()> {
 fn contests(context: &mut Context<'_>, cases: &[(&str, Case)]) -> Result<()> {
     /// Each side has its data at home and on the device.
     const COPIES: u64 = 4;
-    let (gpu, settings) = (context.gpu, context.settings);
+    let gpu = context.gpu;
+    let settings = context.settings;
     let bytes = settings.affordable(settings.managed_bytes.min(segment_limit_bytes(gpu)), COPIES)?;
     let mut home = gpu.pinned(bytes as usize / 4)?;
     copy(&TestArray::of_noise(context.queue(), bytes, SEED)?.segments[0], &mut home)?;
@@ -220,7 +221,9 @@ fn contest(
     home: &PinnedBuffer<u32>,
     fraction: f64,
 ) -> Result<()> {
-    let (gpu, id, twin) = (scenario.gpu, format!("managed.{name}"), format!("managed.{name}.explicit"));
+    let gpu = scenario.gpu;
+    let id = format!("managed.{name}");
+    let twin = format!("managed.{name}.explicit");
     if matches!(scenario.case, Case::PreferredHost | Case::AccessedBy) && !gpu.imports_host_memory() {
         context.skip(&id, "kernels cannot use managed pages in host memory on this adapter");
         return Ok(());
@@ -239,10 +242,8 @@ fn contest(
         (1, home.len())
     };
     let buffers = (0..count).map(|_| gpu.upload(&home.host()?[..len])).collect::<Result<_>>()?;
-    let (mut ours, mut theirs) = (
-        Contender::new(scenario, Placement::Managed(managed))?,
-        Contender::new(scenario, Placement::Explicit(home, buffers))?,
-    );
+    let mut ours = Contender::new(scenario, Placement::Managed(managed))?;
+    let mut theirs = Contender::new(scenario, Placement::Explicit(home, buffers))?;
     // The first run compiles, and makes the pages resident.
     ours.once()?;
     theirs.once()?;

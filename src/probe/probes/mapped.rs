@@ -44,7 +44,8 @@ fn reads(context: &mut Context<'_>, mapped: &TestArray<Mapped>) -> Result<()> {
     let bytes = mapped.bytes();
     let mut device = TestArray::of_noise(context.queue(), bytes, stream::INPUT_SEED)?;
     let job = StreamTask::once(Operation::Read, stream::read_shape(context, bytes), bytes);
-    let (mut in_place, mut of_copy) = (Streamer::reading(mapped, vec![job]), Streamer::reading(&device, vec![job]));
+    let mut in_place = Streamer::reading(mapped, vec![job]);
+    let mut of_copy = Streamer::reading(&device, vec![job]);
     context.measure_together(vec![("mapped.read", &mut in_place, 0), ("mapped.read.device", &mut of_copy, 0)], 0.3)?;
     context.measure("mapped.copy_first", &mut CopyFirst { mapped, device: &mut device }, 0, 0.25)?;
 

@@ -113,7 +113,8 @@ impl Reader {
                 launch.bind("words", &self.array.segments[0]).threads(pattern.threads)
             },
             twin: &|x, turns| {
-                let (pattern, first) = (pattern_at(x), first_word.get());
+                let pattern = pattern_at(x);
+                let first = first_word.get();
                 Expected::sampled(pattern.threads.into(), |id| {
                     let loaded =
                         (0..turns * LOADS_A_TURN).map(|load| noise(SEED, pattern.word(first, id, load) & mask));
@@ -128,7 +129,8 @@ impl Reader {
 pub(crate) fn all(context: &mut Context<'_>) -> Result<()> {
     /// Enough for a curve of invocations in flight.
     const FEWEST_THREADS: u64 = 8192;
-    let (settings, effort) = (context.settings, context.effort());
+    let settings = context.settings;
+    let effort = context.effort();
     let bytes = settings.affordable(settings.pattern_bytes.min(segment_limit_bytes(context.gpu)), 1)?;
     let array = TestArray::of_noise(context.queue(), bytes, SEED)?;
     let patterns =

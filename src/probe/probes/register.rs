@@ -31,7 +31,8 @@ pub(crate) fn budget(spilling: InMemory, rates: &[(f64, f64)]) -> Option<f64> {
 }
 
 pub(crate) fn all(context: &mut Context<'_>) -> Result<()> {
-    let (gpu, settings) = (context.gpu, context.settings);
+    let gpu = context.gpu;
+    let settings = context.settings;
     let counts = settings.live_values;
     let kernel = context.kernel(wgsl!("register.wgsl"), &[])?;
     let threads = (context.settings.filling_threads / 4).max(2048);

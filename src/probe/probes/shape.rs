@@ -78,7 +78,8 @@ impl KernelShape {
 
     /// Where to start: what GPUs want and what CPUs want, the likelier first.
     pub(crate) fn seeds(bounds: Bounds, tuning: Tuning) -> Vec<Self> {
-        let (vec4, widest) = (Vector::ALL[1], Vector::ALL[if bounds.wide { 3 } else { 1 }]);
+        let vec4 = Vector::ALL[1];
+        let widest = Vector::ALL[if bounds.wide { 3 } else { 1 }];
         let coalesced = |workgroup: u32, run: u32| Self {
             vector: vec4,
             workgroup: workgroup.min(bounds.max_workgroup),

@@ -106,7 +106,8 @@ fn with_loads<R>(
     // Room for 64 lanes at a stride of 64 words, or else for 32.
     let span_words = if gpu.limits().max_compute_workgroup_storage_size >= 32 << 10 { 4096 } else { 2048 };
     let span = span_words / words;
-    let (threads, workgroup) = (context.settings.filling_threads, context.workgroup());
+    let threads = context.settings.filling_threads;
+    let workgroup = context.workgroup();
     let tile = data::words(3, (span + 7 * APART) * words);
     let source = gpu.upload(&tile)?;
     let spec = Spec {

@@ -204,12 +204,14 @@ fn scalar_at(vector: Vector, start: u32, word: impl Fn(u32) -> u32) -> u64 {
 
 /// The checksum of the segment of `a` that starts at `first_word`.
 fn output_checksum(queue: &mut Queue, job: StreamTask, first_word: u32) -> Expected {
-    let (vector, words) = (job.shape.vector, (job.set_bytes / 4) as u32);
+    let vector = job.shape.vector;
+    let words = (job.set_bytes / 4) as u32;
     let name = format!("{} of {words} words from {first_word}", job.operation.name());
     match job.operation {
         Operation::Write => {
             let key = key(vector);
-            let (vector_bits, within) = (vector.words().ilog2(), vector.words() - 1);
+            let vector_bits = vector.words().ilog2();
+            let within = vector.words() - 1;
             let written = |start: u32| {
                 let x = ((start >> vector_bits) + 1).wrapping_mul(0x9e37_79b1);
                 scalar_at(vector, start & within, |word| key[word as usize]).wrapping_mul((x ^ (x >> 15)).into())

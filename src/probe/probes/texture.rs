@@ -89,7 +89,8 @@ impl Images {
             let mut texture = gpu.texture(TextureFormat::Rgba8Unorm, &size)?;
             copy(&linear, &mut texture).map(|_| texture)
         };
-        let (flat, solid) = (texture(2)?, has_cube.then(|| texture(3)).transpose()?);
+        let flat = texture(2)?;
+        let solid = has_cube.then(|| texture(3)).transpose()?;
         let blend = gpu.sampler(wgpu::FilterMode::Linear, wgpu::AddressMode::Repeat)?;
         Ok(Self { texel_bits, linear, flat, solid, blend })
     }
@@ -102,7 +103,8 @@ impl Images {
         take: impl FnOnce(&mut Context<'_>, &mut Lanes<'_>) -> Result<R>,
     ) -> Result<R> {
         let Fetch { entry, dimensions, blended } = fetch;
-        let (threads, workgroup) = (context.settings.filling_threads, context.workgroup());
+        let threads = context.settings.filling_threads;
+        let workgroup = context.workgroup();
         let kernel = context.kernel(wgsl!("texture.wgsl"), &[])?;
         let side_bits = self.texel_bits / dimensions;
         let level = |at: [u32; 3], moved: u32| {
@@ -161,7 +163,8 @@ pub(crate) fn patterns(context: &mut Context<'_>) -> Result<()> {
 
 /// A chase in which each lane has a block of 4 × 4 texels, which is 64 bytes in any tiled layout.
 fn latency(context: &mut Context<'_>) -> Result<()> {
-    let (gpu, largest_bytes) = (context.gpu, context.settings.texture_chase_bytes);
+    let gpu = context.gpu;
+    let largest_bytes = context.settings.texture_chase_bytes;
     let lanes = context.settings.chase.parts;
     let between = doubling(3 * KIB, largest_bytes).filter(|_| context.effort() != Effort::Quick);
     let chases = Chases::new(doubling(2 * KIB, largest_bytes).chain(between), |bytes| {

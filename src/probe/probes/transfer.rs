@@ -56,7 +56,9 @@ pub(crate) fn plain(context: &mut Context<'_>) -> Result<()> {
 }
 
 fn headline(context: &mut Context<'_>, link: &mut Link<'_>, fraction: f64) -> Result<()> {
-    let (gpu, id, bytes) = (context.gpu, link.id(), link.bytes());
+    let gpu = context.gpu;
+    let id = link.id();
+    let bytes = link.bytes();
     context.measure(&id, link, bytes, fraction)?;
     let route = match (link.route, link.direction) {
         (None, Direction::HostToDevice) => "write_buffer".into(),

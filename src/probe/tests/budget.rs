@@ -51,7 +51,8 @@ pub(super) fn with_a_quarter_of_the_cards_arrays(settings: &mut Settings) {
 }
 
 fn estimated_seconds(run: &LeastRun) -> f64 {
-    let (cost, effort) = (run.cost, run.map.effort);
+    let cost = run.cost;
+    let effort = run.map.effort;
     let card = on_the_card(effort);
     let array_growth = card.array_bytes as f64 / run.settings.array_bytes as f64;
     let parts = [

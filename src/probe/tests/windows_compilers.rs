@@ -22,7 +22,8 @@ unsafe fn text_at(start: *mut c_void, bytes: usize) -> String {
 
 fn with_fxc((text, entry): &(String, String)) -> Result<(), Complaint> {
     let entry = CString::new(entry.as_str()).unwrap();
-    let (mut code, mut errors) = (None, None);
+    let mut code = None;
+    let mut errors = None;
     // SAFETY: the strings outlive the call, and a blob holds as many bytes as it says.
     unsafe {
         let outcome = D3DCompile(

@@ -67,11 +67,10 @@ pub(super) fn request(request: &RequestShape, rule: Rule) -> Html {
             |banks| (unit(offset) % banks) as usize,
         )
     };
-    let (cells, lanes) = (
-        banks.map_or(units.len(), |banks| banks as usize),
-        request.lanes.iter().map(|(lane, _)| lane % 64 + 1).max().unwrap_or(1),
-    );
-    let (lane_width, cell_width) = (WIDTH / f64::from(lanes), WIDTH / cells.max(lanes as usize) as f64);
+    let cells = banks.map_or(units.len(), |banks| banks as usize);
+    let lanes = request.lanes.iter().map(|(lane, _)| lane % 64 + 1).max().unwrap_or(1);
+    let lane_width = WIDTH / f64::from(lanes);
+    let cell_width = WIDTH / cells.max(lanes as usize) as f64;
     let load =
         |cell: usize| banks.map_or(1, |banks| units.iter().filter(|unit| (*unit % banks) as usize == cell).count());
     let what = match rule {
@@ -114,8 +113,8 @@ pub(super) fn timeline(timeline: &Timeline) -> Html {
     let track = |activity: &Activity| {
         if activity.kind == ActivityKind::Kernel { 0 } else { 1 + usize::from(activity.name.starts_with("managed")) }
     };
-    let (total, tracks) =
-        (shown.iter().map(|activity| activity.seconds).sum::<f64>(), shown.iter().map(track).max().unwrap_or(0) + 1);
+    let total = shown.iter().map(|activity| activity.seconds).sum::<f64>();
+    let tracks = shown.iter().map(track).max().unwrap_or(0) + 1;
     let starts = shown.iter().scan(0.0, |done, activity| Some(std::mem::replace(done, *done + activity.seconds)));
     html! {
         figure.timeline {

@@ -118,7 +118,8 @@ impl<'m> Builder<'m> {
 
     fn visit<V: Visitor>(&mut self, block: Block, visitor: &mut V) {
         for (mut statement, span) in block.span_into_iter() {
-            let (outer_depth, is_scope) = (self.depth, matches!(statement, Statement::Block(_)));
+            let outer_depth = self.depth;
+            let is_scope = matches!(statement, Statement::Block(_));
             let mut inner = |block: &mut Block, visitor: &mut V, ends_iteration: bool| {
                 *block = self.nested(|this| {
                     this.depth = outer_depth + u32::from(!is_scope);

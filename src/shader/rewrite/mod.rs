@@ -45,7 +45,8 @@ pub(crate) struct Rewritten {
 
 /// Applies `passes`. The user's variables keep their slots, and the entry point its name.
 pub(crate) fn rewrite(entry: &Entry, passes: Passes) -> Rewritten {
-    let (mut module, mut added) = (entry.module.clone(), [None, None]);
+    let mut module = entry.module.clone();
+    let mut added = [None, None];
     if passes != Passes::default() || has_grid_size_in_struct(&module) {
         added = wrap(&mut module, |builder, function, mut arguments| {
             let grid = passes.slice_grid.then(|| slice_grid(builder, &mut arguments, entry.workgroup_size));
@@ -125,7 +126,8 @@ const VECTOR_LANES: u32 = 8;
 /// Makes `call` in real invocations only. The lanes that pad a vector load zeros, with which a loop such as a walk along
 /// links never ends, and they would spend the allowance. They get zero from an atomic too, which tells them apart.
 fn without_padding(builder: &mut Builder<'_>, call: Statement, nonzero: Value) {
-    let (ty, zero) = (intern(builder.module, WORD), builder.number(0));
+    let ty = intern(builder.module, WORD);
+    let zero = builder.number(0);
     let found = builder.value(Expression::AtomicResult { ty, comparison: false });
     builder.push(Statement::Atomic {
         pointer: nonzero,
@@ -142,14 +144,18 @@ fn without_padding(builder: &mut Builder<'_>, call: Statement, nonzero: Value) {
 fn watch_loops(builder: &mut Builder<'_>, call: Statement, row_invocations: u32) -> builder::Global {
     let pair = array(builder.module, TypeInner::Atomic(naga::Scalar::U32), 2);
     let global = declare(builder.module, "gpumem_loops", READ_WRITE, pair);
-    let (status, one, word) = (builder.global(global), builder.number(1), intern(builder.module, WORD));
+    let status = builder.global(global);
+    let one = builder.number(1);
+    let word = intern(builder.module, WORD);
     if row_invocations.is_multiple_of(VECTOR_LANES) {
         builder.push(call);
     } else {
         let turns = builder.part(status, 0);
         without_padding(builder, call, turns);
     }
-    let (turns, turn, sum) = (builder.load_part(status, 0), builder.local(word), builder.local(word));
+    let turns = builder.load_part(status, 0);
+    let turn = builder.local(word);
+    let sum = builder.local(word);
     let body = builder.nested(|builder| {
         let mut add_to = |pointer, amount| {
             let old = builder.load(pointer);

@@ -66,7 +66,8 @@ pub(crate) fn page(entry: &Entry, schemes: &[Scheme], most_selected: usize) -> R
             module.global_variables[binding].memory_decorations = global.memory_decorations;
             binding
         };
-        let (bindings, table) = ((0..scheme.bindings).map(&mut binding).collect(), array(&mut module, WORD, 0));
+        let bindings = (0..scheme.bindings).map(&mut binding).collect();
+        let table = array(&mut module, WORD, 0);
         let table = scheme.page_bits.map(|_| declare(&mut module, &scheme.table(), READ_WRITE, table));
         let window = declare(&mut module, &scheme.window(), AddressSpace::Uniform, words(VectorSize::Quad));
         paged.insert(original, Paged { scheme, bindings, window, table });
@@ -204,9 +205,11 @@ impl<'a> PagingPass<'a> {
             .for_each(|value| **value = unsigned(builder, self.typed, **value));
 
         // From here on, each of the caller's values is swapped for the helper's parameter.
-        let (word, result_type) =
-            (intern(builder.module, WORD), result.map(|result| self.type_of(builder.module, result)));
-        let (mut helper, mut arguments, mut operation) = (helper(builder.module, result_type), Vec::new(), operation);
+        let word = intern(builder.module, WORD);
+        let result_type = result.map(|result| self.type_of(builder.module, result));
+        let mut helper = helper(builder.module, result_type);
+        let mut arguments = Vec::new();
+        let mut operation = operation;
         let operands = match &mut operation {
             PagedOperation::Load(_) => Vec::new(),
             PagedOperation::Atomic { fun: AtomicFunction::Exchange { compare: Some(compare) }, value, .. } => {
@@ -299,10 +302,11 @@ impl PagedAccess<'_> {
         let Some((table, page_bits)) = self.paged.table.zip(page_bits) else {
             return if bindings == 1 { (element, element) } else { split(builder, element, binding_bits) };
         };
-        let (table, pages, (page, in_page)) =
-            (builder.global(table), builder.load_part(window, 3), split(builder, element, page_bits));
-        let (run, one) =
-            (builder.number(if matches!(self.operation, PagedOperation::Load(_)) { 1 } else { 2 }), builder.number(1));
+        let table = builder.global(table);
+        let pages = builder.load_part(window, 3);
+        let (page, in_page) = split(builder, element, page_bits);
+        let run = builder.number(if matches!(self.operation, PagedOperation::Load(_)) { 1 } else { 2 });
+        let one = builder.number(1);
         let mark = builder.scaled_onto(pages, run, page);
         let [mark, place] = [mark, page].map(|index| builder.element(table, index));
         // Only once, or every lane would keep taking the line from the others.
@@ -310,8 +314,8 @@ impl PagedAccess<'_> {
         let is_new = builder.binary(BinaryOperator::NotEqual, marked, one);
         builder.when(is_new, |builder| builder.store(mark, one));
         let place = builder.load(place);
-        let ((binding, frame), page_len) =
-            (split(builder, place, binding_bits - page_bits), builder.number(1 << page_bits));
+        let (binding, frame) = split(builder, place, binding_bits - page_bits);
+        let page_len = builder.number(1 << page_bits);
         (binding, builder.scaled_onto(frame, page_len, in_page))
     }
 
@@ -320,7 +324,8 @@ impl PagedAccess<'_> {
         if let [only] = self.paged.bindings[..] {
             return self.in_binding(builder, only, within);
         }
-        let (zero, mut chosen) = (builder.number(0), None);
+        let zero = builder.number(0);
+        let mut chosen = None;
         for (global, index) in self.paged.bindings.iter().zip(0..) {
             let is_here = builder.by(BinaryOperator::Equal, binding, index);
             let index = builder.select(zero, within, is_here);

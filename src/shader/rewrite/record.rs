@@ -28,10 +28,12 @@ impl TraceWriter {
     /// Writes the next word, and returns its index. It has no branch, and rows are counted even past the last.
     pub(super) fn append(self, builder: &mut Builder<'_>, word: Value) -> Value {
         let [column, row, last_row] = [self.column, self.row, self.last_row].map(|global| Self::read(builder, global));
-        let (kept_row, width) = (builder.math(MathFunction::Min, row, &[last_row]), builder.number(self.invocations));
+        let kept_row = builder.math(MathFunction::Min, row, &[last_row]);
+        let width = builder.number(self.invocations);
         let slot = builder.scaled_onto(kept_row, width, column);
         self.overwrite(builder, slot, word);
-        let (pointer, next) = (builder.global(self.row), builder.by(BinaryOperator::Add, row, 1));
+        let pointer = builder.global(self.row);
+        let next = builder.by(BinaryOperator::Add, row, 1);
         builder.store(pointer, next);
         slot
     }
@@ -90,7 +92,8 @@ impl Address {
                 (Index::Constant(_), Some(_)) => continue,
                 (Index::Constant(index), None) => builder.number(index),
                 (Index::Computed(index), _) => {
-                    let (index, stride) = (unsigned(builder, typed, index), builder.number(stride_bytes));
+                    let index = unsigned(builder, typed, index);
+                    let stride = builder.number(stride_bytes);
                     address.offset_bytes = builder.scaled_onto(index, stride, address.offset_bytes);
                     index
                 }
@@ -112,15 +115,17 @@ impl Address {
     ) -> Self {
         let size = builder.value(Expression::ImageQuery { image, query: naga::ImageQuery::Size { level: None } });
         let axes = parts(typed.module, typed.type_of(coordinate)).len() as u32;
-        let (mut texel, mut bounds) = (builder.number(0), Vec::new());
+        let mut texel = builder.number(0);
+        let mut bounds = Vec::new();
         for axis in (0..axes.max(1)).rev() {
             let [at, len] =
                 [coordinate, size].map(|vector| if axes == 0 { vector } else { builder.part(vector, axis) });
             let at = if typed.type_of(coordinate).scalar_kind() == Some(ScalarKind::Float) {
-                let (fraction, texels) =
-                    (builder.math(MathFunction::Saturate, at, &[]), builder.convert(len, Scalar::F32));
+                let fraction = builder.math(MathFunction::Saturate, at, &[]);
+                let texels = builder.convert(len, Scalar::F32);
                 let scaled = builder.binary(BinaryOperator::Multiply, fraction, texels);
-                let (at, last) = (builder.convert(scaled, Scalar::U32), builder.by(BinaryOperator::Subtract, len, 1));
+                let at = builder.convert(scaled, Scalar::U32);
+                let last = builder.by(BinaryOperator::Subtract, len, 1);
                 builder.math(MathFunction::Min, at, &[last])
             } else {
                 let at = builder.convert(at, Scalar::U32);
@@ -141,21 +146,21 @@ impl Address {
         format: Format,
         is_wide: bool,
     ) -> (Value, Option<Value>) {
-        let (mut flags, mut offset) = (builder.number(0), self.offset_bytes);
+        let mut flags = builder.number(0);
+        let mut offset = self.offset_bytes;
         for (depth, mut index, len) in self.bounds.into_iter().rev() {
             let is_out = builder.binary(BinaryOperator::GreaterEqual, index, len);
             if !is_wide {
                 let half = 1 << (format.offset_bits() - 1);
-                let (signed, limits) = (
-                    builder.bits_as(index, Scalar::I32),
-                    [-half, half - 1].map(|limit| builder.value(Expression::Literal(Literal::I32(limit)))),
-                );
+                let signed = builder.bits_as(index, Scalar::I32);
+                let limits = [-half, half - 1].map(|limit| builder.value(Expression::Literal(Literal::I32(limit))));
                 let saturated = builder.math(MathFunction::Clamp, signed, &limits);
                 let bits = builder.bits_as(saturated, Scalar::U32);
                 index = builder.by(BinaryOperator::And, bits, 2 * half as u32 - 1);
             }
             let fault = builder.number(format.out_of_bounds() | depth.min(3) << format.offset_bits());
-            (flags, offset) = (builder.select(flags, fault, is_out), builder.select(offset, index, is_out));
+            flags = builder.select(flags, fault, is_out);
+            offset = builder.select(offset, index, is_out);
         }
         let word = builder.add(id, flags);
         if is_wide { (word, Some(offset)) } else { (builder.add(word, offset), None) }
@@ -193,7 +198,8 @@ fn hash(builder: &mut Builder<'_>, module: &naga::Module, value: Value, inner: &
         })),
     };
     let mix = |all, word| {
-        let (high, odd) = (builder.by(BinaryOperator::ShiftRight, all, 15), builder.number(0x9e37_79b1));
+        let high = builder.by(BinaryOperator::ShiftRight, all, 15);
+        let odd = builder.number(0x9e37_79b1);
         let folded = builder.binary(BinaryOperator::ExclusiveOr, all, high);
         builder.scaled_onto(folded, odd, word)
     };

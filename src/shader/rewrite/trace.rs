@@ -67,8 +67,9 @@ pub(crate) fn trace(entry: &Entry) -> Result<(Entry, Legend), ShaderError> {
 }
 
 fn instrument(entry: &Entry, format: Format) -> (Module, Legend, Vec<Outline>) {
-    let (mut module, mut legend, mut outlines) =
-        (entry.module.clone(), Legend { format, ..Legend::default() }, Vec::new());
+    let mut module = entry.module.clone();
+    let mut legend = Legend { format, ..Legend::default() };
+    let mut outlines = Vec::new();
     let trace = array(&mut module, WORD, 0);
     let recorder = TraceWriter {
         trace: declare(&mut module, TRACE, READ_WRITE, trace),
@@ -79,8 +80,8 @@ fn instrument(entry: &Entry, format: Format) -> (Module, Legend, Vec<Outline>) {
         format,
     };
     for (handle, typed) in entry.functions() {
-        let (mut builder, flow) =
-            (Builder::new(&mut module, typed.function.clone()), Flow::of(typed.module, typed.function));
+        let mut builder = Builder::new(&mut module, typed.function.clone());
+        let flow = Flow::of(typed.module, typed.function);
         let word = intern(builder.module, WORD);
         let base = builder.argument(word, None);
         let (outline, loops, waiting) = Default::default();
@@ -121,10 +122,8 @@ fn open_column(builder: &mut Builder<'_>, recorder: TraceWriter) {
     let layer = builder.scaled_onto(group[2], groups[1], group[1]);
     let linear = builder.scaled_onto(layer, groups[0], group[0]);
     let slot = builder.binary(BinaryOperator::Subtract, linear, first);
-    let (lane, words_a_group) = (
-        builder.builtin(BuiltIn::LocalInvocationIndex, WORD),
-        builder.by(BinaryOperator::Multiply, rows, recorder.invocations),
-    );
+    let lane = builder.builtin(BuiltIn::LocalInvocationIndex, WORD);
+    let words_a_group = builder.by(BinaryOperator::Multiply, rows, recorder.invocations);
     let starts = [
         (recorder.column, builder.scaled_onto(slot, words_a_group, lane)),
         (recorder.row, builder.number(1)),
@@ -137,7 +136,8 @@ fn open_column(builder: &mut Builder<'_>, recorder: TraceWriter) {
 }
 
 fn write_header(builder: &mut Builder<'_>, recorder: TraceWriter, uses_subgroups: bool) {
-    let (row, most) = (TraceWriter::read(builder, recorder.row), builder.number((1 << SUBGROUP_SHIFT) - 1));
+    let row = TraceWriter::read(builder, recorder.row);
+    let most = builder.number((1 << SUBGROUP_SHIFT) - 1);
     let mut header = builder.math(MathFunction::Min, row, &[most]);
     if uses_subgroups {
         let size = builder.builtin(BuiltIn::SubgroupSize, WORD);
@@ -287,7 +287,8 @@ impl Visitor for TracingPass<'_> {
 impl TracingPass<'_> {
     /// The first of `count` new ids, shifted into place.
     fn take_ids(&mut self, builder: &mut Builder<'_>, item: Item, count: u32) -> Value {
-        let (first, is_call) = (self.outline.ids, matches!(item, Item::Call { .. }));
+        let first = self.outline.ids;
+        let is_call = matches!(item, Item::Call { .. });
         self.loops.iter_mut().for_each(|open| open.is_uneven |= count > 0 && (is_call || open.depth < builder.depth));
         self.outline.items.push(item);
         self.outline.ids = first.saturating_add(count);
@@ -300,7 +301,8 @@ impl TracingPass<'_> {
     }
 
     fn expression(&mut self, builder: &mut Builder<'_>, value: Value) {
-        let (function, load) = (self.typed.function, TracedOperation::Load(Some(value)));
+        let function = self.typed.function;
+        let load = TracedOperation::Load(Some(value));
         let span = function.expressions.get_span(value);
         match function.expressions[value] {
             Expression::Load { pointer } => {
@@ -359,12 +361,16 @@ impl TracingPass<'_> {
 
     /// `accessed` is a pointer, or a part of a value.
     fn access(&mut self, builder: &mut Builder<'_>, accessed: Value, span: Span, operation: TracedOperation) {
-        let (module, chain, inner) = (self.typed.module, self.typed.chain(accessed), self.typed.pointee(accessed));
-        let (place, is_indexed) = (self.place(chain.root), chain.computed().next().is_some());
+        let module = self.typed.module;
+        let chain = self.typed.chain(accessed);
+        let inner = self.typed.pointee(accessed);
+        let place = self.place(chain.root);
+        let is_indexed = chain.computed().next().is_some();
         if place.space == MemorySpace::Local && !is_indexed {
             return;
         }
-        let (bytes, vector_bytes) = (inner.size(module.to_ctx()), self.written_vector_bytes(&chain, operation));
+        let bytes = inner.size(module.to_ctx());
+        let vector_bytes = self.written_vector_bytes(&chain, operation);
         let grain_bytes = vector_bytes.unwrap_or(bytes | chain.constant_bytes() | chain.alignment_bytes());
         let site = AccessSite {
             span,
@@ -446,8 +452,10 @@ impl TracingPass<'_> {
             }
             TracedOperation::Atomic => (Op::Atomic, None, None),
         };
-        (site.op, site.has_value) = (op, stored.is_some());
-        let (index, is_wide) = (self.legend.sites.len(), site.is_wide);
+        site.op = op;
+        site.has_value = stored.is_some();
+        let index = self.legend.sites.len();
+        let is_wide = site.is_wide;
         self.legend.sites.push(site);
         let item = argument.map_or(Item::TraceEvent(TraceEvent::Access(index)), |argument| Item::ThroughArgument {
             site: index,

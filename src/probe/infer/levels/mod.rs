@@ -209,7 +209,8 @@ fn find(points: &[(f64, f64)], rules: &Rules) -> Levels {
                         confidence: cache.confidence,
                         ..far
                     };
-                    (outer, rest) = (beyond, &after[1..]);
+                    outer = beyond;
+                    rest = &after[1..];
                 }
                 // Too few points to outline the far half: the whole cache ends near the top of the rise.
                 None if vendor == Vendor::Nvidia
@@ -243,7 +244,8 @@ fn is_ledge(curve: &Smooth, three: &[Plateau], rules: &Rules) -> bool {
 
 fn is_far_half(curve: &Smooth, near: &Cache, shelf: &Plateau, beyond: &Plateau) -> bool {
     let end_bytes = curve.crossing(shelf.last, shelf.latency, beyond.latency, 0.5);
-    let (times, step) = (end_bytes as f64 / near.bytes as f64, beyond.latency / shelf.latency);
+    let times = end_bytes as f64 / near.bytes as f64;
+    let step = beyond.latency / shelf.latency;
     // A shelf is flatter than the rise after it; the tail of one slow rise is not.
     let stepped =
         1.7 * curve.slope(shelf.first, shelf.last) < curve.slope(shelf.last, beyond.first.max(shelf.last + 1));
@@ -263,9 +265,11 @@ impl Level {
 
     /// This level as a cache that ends in the rise to `next`.
     fn ending(&self, curve: &Smooth, next: &Plateau, most_step: f64) -> Cache {
-        let (from, to) = (self.last.latency, next.latency.min(most_step * self.last.latency));
+        let from = self.last.latency;
+        let to = next.latency.min(most_step * self.last.latency);
         let reached = |share: f64| curve.first_above(self.last.first, from + share * (to - from));
-        let (low, high) = (curve.bytes(reached(0.1).max(1) - 1), curve.bytes(reached(0.75)));
+        let low = curve.bytes(reached(0.1).max(1) - 1);
+        let high = curve.bytes(reached(0.75));
         let bytes = curve.crossing(self.last.first, from, to, 0.25);
 
         let ramp = |value: f64, poor: f64, good: f64| ((value - poor) / (good - poor)).clamp(0.0, 1.0);
@@ -303,7 +307,8 @@ fn number(caches: &mut [Cache], first: u32) {
 }
 
 fn beyond(curve: &Smooth, level: &Level, last_cache: Option<&Cache>, rules: &Rules) -> Beyond {
-    let (end, plateau_end) = (curve.len() - 1, Bytes(curve.bytes(level.last.last).round() as u64));
+    let end = curve.len() - 1;
+    let plateau_end = Bytes(curve.bytes(level.last.last).round() as u64);
     let end_bytes = curve.bytes(end).round() as u64;
     let reason = if curve.latency(end) > rules.least_outer_step * level.last.latency {
         Some(format!(

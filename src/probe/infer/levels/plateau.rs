@@ -37,7 +37,8 @@ pub(super) fn find(curve: &Smooth, flat: f64) -> Vec<Plateau> {
     plateaus.sort_by_key(|plateau| plateau.first);
 
     // Past the last cache, TLB misses can keep latency climbing gently to the end.
-    let (after, last) = (plateaus.last().map_or(0, |plateau| plateau.last + 1), curve.len().saturating_sub(1));
+    let after = plateaus.last().map_or(0, |plateau| plateau.last + 1);
+    let last = curve.len().saturating_sub(1);
     let gentle = |first: &usize| {
         curve.octaves_between(*first, last) >= 2.0 && curve.slope(*first, last) <= TAIL_RISE_AN_OCTAVE.ln()
     };
