@@ -7,11 +7,7 @@ use parking_lot::{Mutex, MutexGuard};
 use wgpu::wgc::device::{Device, WaitIdleError};
 
 use super::batch::Batch;
-use super::{Counter, Error, Gpu, Result, Submission};
-
-/// A place in a stream. The default lies before all work.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Ticket(u64);
+use super::{Counter, Error, Gpu, Result, Submission, Ticket};
 
 #[derive(Default)]
 pub(super) struct Stream {

@@ -100,6 +100,12 @@ pub struct Measurement {
     pub estimate: Estimate,
     /// The winning kernel shape, or the route and placement of a transfer.
     pub method: Option<String>,
+    /// For a streaming kernel, the winning shape alone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shape: Option<String>,
+    /// For a streaming kernel, the size of each array.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub array_bytes: Option<u64>,
     /// On a software adapter: the figure shows how fast the driver's code runs, more than how fast memory is.
     pub issue_bound: bool,
 }

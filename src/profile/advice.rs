@@ -1,7 +1,7 @@
 //! The findings that make a kernel slow, each with its cause and a fix.
 
 use super::subject::Subject;
-use super::traffic::{LaneOffsets, Tally};
+use super::traffic::{LaneOffsets, Tally, usual_distance_bytes};
 use super::{Counts, Finding, MemorySpace, Op, RequestShape, Rule, Severity, padding};
 use crate::hardware::{Bytes, Limit, Occupancy, significant};
 use crate::shader::access::Step;
@@ -64,13 +64,6 @@ pub(super) fn findings(subject: &Subject<'_>, tallies: &[Tally]) -> Vec<Finding>
 fn each(count: u64, tally: &Tally) -> String {
     let mean = count as f64 / tally.counts.requests as f64;
     if mean.fract() == 0.0 { mean.to_string() } else { significant(mean) }
-}
-
-/// The distance from lane to lane, where most neighbours agree on it.
-pub(super) fn usual_distance_bytes(lanes: &LaneOffsets) -> Option<u32> {
-    let mut distances: Vec<u32> = lanes.windows(2).map(|pair| pair[0].1.abs_diff(pair[1].1)).collect();
-    distances.sort_unstable();
-    distances.chunk_by(|a, b| a == b).find(|same| 2 * same.len() > distances.len() && same[0] > 0).map(|same| same[0])
 }
 
 fn apart(lanes: &LaneOffsets) -> String {

@@ -1,9 +1,8 @@
 //! Finds a padding of a shared array by replaying its requests with it.
 
 use super::Op;
-use super::advice::usual_distance_bytes;
 use super::subject::Subject;
-use super::traffic::Tally;
+use super::traffic::{Tally, usual_distance_bytes};
 use crate::shader::access::Step;
 
 /// A padding is worth its memory if it leaves no more than this share of the conflicts.

@@ -174,10 +174,17 @@ pub(super) struct Outward {
 impl<'a> Within<'a> {
     /// `outward` is only there for its memory.
     pub(super) fn new(watch: &'a Watch, lanes: u32, mut outward: Outward) -> Self {
-        let (open, written, races) = Default::default();
         outward.touches.clear();
         outward.ends.clear();
-        Self { watch, lanes: lanes as u16, group: 0, open, written, races, outward }
+        Self {
+            watch,
+            lanes: lanes as u16,
+            group: 0,
+            open: Default::default(),
+            written: Default::default(),
+            races: Default::default(),
+            outward,
+        }
     }
 
     pub(super) fn start(&mut self, group: u64) {

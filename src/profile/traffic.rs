@@ -12,6 +12,13 @@ const KEPT_REQUESTS: usize = 256;
 /// The active lanes of one machine access, each with its byte offset.
 pub(super) type LaneOffsets = Vec<(u32, u32)>;
 
+/// The distance from lane to lane, where most neighbours agree on it.
+pub(super) fn usual_distance_bytes(lanes: &LaneOffsets) -> Option<u32> {
+    let mut distances: Vec<u32> = lanes.windows(2).map(|pair| pair[0].1.abs_diff(pair[1].1)).collect();
+    distances.sort_unstable();
+    distances.chunk_by(|a, b| a == b).find(|same| 2 * same.len() > distances.len() && same[0] > 0).map(|same| same[0])
+}
+
 /// All that is known of one site's requests.
 #[derive(Clone, Default)]
 pub(super) struct Tally {

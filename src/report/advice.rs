@@ -113,7 +113,7 @@ fn read_only(map: &Map) -> Option<String> {
 
 fn streaming(map: &Map) -> Option<String> {
     let copy = map.measurement("global.copy")?;
-    let (shape, _) = copy.method.as_ref()?.rsplit_once(", over")?;
+    let shape = copy.shape.as_ref()?;
     let [write, triad] = [map.value("global.write")?, map.value("global.triad")?].map(significant);
     let gain = times(copy.estimate.value / map.value("global.copy.plain")?);
     let mark = if copy.issue_bound { "*" } else { "" };

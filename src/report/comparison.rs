@@ -2,10 +2,10 @@
 
 use serde_json::json;
 
-use super::compare::{Comparison, Row, Verdict, some_of};
+use super::compare::some_of;
+use super::compared::{Comparison, Row, Verdict};
 use super::csv::Tidy;
-use super::document::{Part, figure, table, word};
-use super::saved::Describe;
+use super::document::{Describe, Part, figure, table, word};
 
 /// As many columns of figures as a terminal has room for.
 const MOST_COLUMNS: usize = 3;

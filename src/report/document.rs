@@ -1,8 +1,22 @@
 //! What a report says, apart from the medium that shows it.
 
+use super::csv::Tidy;
 use crate::gpu::{AdapterInfo, Tuning};
 use crate::probe::levels::Cache;
 use crate::profile::{Finding, SourceLine};
+
+/// What one kind of result says.
+pub(super) trait Describe {
+    /// On one screen.
+    fn parts(&self) -> Vec<Part>;
+
+    /// With room for pictures.
+    fn page(&self) -> Vec<Part> {
+        self.parts()
+    }
+
+    fn tidy(&self) -> Tidy;
+}
 
 /// One part of a report. All its text is plain, and each medium escapes it.
 #[derive(Clone, Debug)]

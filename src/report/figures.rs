@@ -1,26 +1,13 @@
 //! The figures of a result that can be set beside another's, each with the noise that is expected of it.
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
-use super::Report;
+use super::compared::Better;
 use super::document::word;
+use super::kinds::Report;
 use super::noise::{self, Exposure};
 use crate::gpu::{AdapterInfo, Tuning};
+use crate::hardware::Bytes;
 use crate::probe::{Estimate, Map};
 use crate::profile::{Counts, MemorySpace, Profile, Severity};
-
-/// Which way a figure improves.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Better {
-    /// A rate.
-    Higher,
-    /// A time or a cost.
-    Lower,
-    /// A property of the hardware.
-    Neither,
-}
 
 #[derive(Clone, Debug)]
 pub(super) struct Figure {
@@ -52,6 +39,9 @@ const EXPOSURES: &[(&str, Exposure)] = &[
     ("global.latency", Exposure::Placement),
     ("kernel", Exposure::OneSpell),
 ];
+
+/// Groups whose figures compare only if they were taken by the same route and at the same size.
+const METHOD_MATTERS: [&str; 4] = ["transfer.", "mapped.", "managed.", "local."];
 
 fn exposure(id: &str, estimate: &Estimate) -> Exposure {
     /// With fewer, one slow round is not outvoted.
@@ -127,13 +117,12 @@ fn of_map(map: &Map) -> Vec<Figure> {
     }
     for m in map.measurements.iter().filter(|m| !m.id.starts_with("cache.")) {
         // A kernel's winning shape may change; a transfer's route and any size may not.
-        let method = m.method.as_deref().unwrap_or_default();
-        let method = if ["transfer.", "mapped.", "managed.", "local."].iter().any(|group| m.id.starts_with(group)) {
-            method
-        } else {
-            method.split_once(", over ").map_or("", |(_, size)| size)
+        let method = match m.array_bytes {
+            Some(bytes) => format!("arrays of {}", Bytes(bytes)),
+            None if METHOD_MATTERS.iter().any(|group| m.id.starts_with(group)) => m.method.clone().unwrap_or_default(),
+            None => String::new(),
         };
-        figures.push(taken.timed(&m.id, &m.unit, &m.estimate, method));
+        figures.push(taken.timed(&m.id, &m.unit, &m.estimate, &method));
     }
     let facts = map.conclusions.iter().filter(|conclusion| {
         !["x", "share"].contains(&conclusion.unit.as_str()) && !conclusion.id.ends_with(".private")

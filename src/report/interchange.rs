@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::figures::{Better, Figure};
+use super::compared::Better;
+use super::figures::Figure;
 use crate::hardware::significant;
 use crate::profile::{Finding, Position, Profile, Rule, Severity};
 

@@ -4,9 +4,8 @@ use serde_json::json;
 
 use super::advice::{advice, disturbance};
 use super::csv::Tidy;
-use super::document::{Part, figure, foreign_tuning, table, word};
+use super::document::{Describe, Part, figure, foreign_tuning, table, word};
 use super::levels::confidence_word;
-use super::saved::Describe;
 use crate::hardware::{Bytes, Tier, significant};
 use crate::probe::{Conclusion, Estimate, Map, Measurement};
 

@@ -6,8 +6,7 @@ use serde_json::json;
 
 use super::LatencyCurve;
 use super::csv::Tidy;
-use super::document::{Part, table};
-use super::saved::Describe;
+use super::document::{Describe, Part, table};
 use crate::hardware::{Bytes, significant};
 use crate::probe::levels::{Cache, Levels};
 

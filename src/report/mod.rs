@@ -2,6 +2,7 @@
 
 mod advice;
 mod compare;
+mod compared;
 mod comparison;
 mod csv;
 mod curve_csv;
@@ -10,9 +11,11 @@ mod document;
 mod figures;
 mod html;
 mod interchange;
+mod kinds;
 mod ladder;
 mod levels;
 mod markdown;
+mod migrate;
 mod noise;
 mod occupancy;
 mod plot;
@@ -20,18 +23,20 @@ mod profile;
 mod query;
 mod run;
 mod saved;
+mod terminal;
 mod text;
 mod timeline;
 
-pub use compare::{CompareError, Compared, Comparison, Row, Verdict};
+pub use compare::CompareError;
+pub use compared::{Better, Compared, Comparison, Row, Verdict};
 #[cfg(feature = "cli")]
 pub(crate) use curve_csv::read_curve_from;
 pub use curve_csv::{CurveError, LatencyCurve, read_curve};
-pub use figures::Better;
+pub use kinds::Report;
 pub use levels::CurveLevels;
 pub use occupancy::KernelOccupancy;
-pub use saved::{FORMAT, ReadError, Report, Saved};
-pub(crate) use text::printable;
+pub use saved::{FORMAT, ReadError, Saved};
+pub(crate) use terminal::printable;
 pub use timeline::{chrome_trace, summary_text};
 
 pub use crate::job::{ManagedUse, Run};

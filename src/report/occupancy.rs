@@ -5,8 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::csv::Tidy;
-use super::document::{Part, table, word};
-use super::saved::Describe;
+use super::document::{Describe, Part, table, word};
 use crate::gpu::KernelResources;
 use crate::hardware::{Bytes, Limit, Occupancy};
 

@@ -1,6 +1,6 @@
 //! A latency curve in braille dots, on logarithmic axes.
 
-use super::text::{WIDTH, dim};
+use super::terminal::{WIDTH, dim};
 use crate::hardware::{Bytes, significant};
 use crate::probe::levels::Cache;
 

@@ -5,8 +5,7 @@ use std::collections::HashMap;
 use serde_json::json;
 
 use super::csv::Tidy;
-use super::document::{Part, table, word};
-use super::saved::Describe;
+use super::document::{Describe, Part, table, word};
 use super::timeline::summary_table;
 use crate::hardware::{Bytes, Seconds, significant};
 use crate::profile::{Counts, Finding, KernelSummary, MemorySpace, Op, Position, Profile, Severity, Site};

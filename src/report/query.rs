@@ -3,8 +3,7 @@
 use serde_json::json;
 
 use super::csv::Tidy;
-use super::document::{Part, table, word};
-use super::saved::Describe;
+use super::document::{Describe, Part, table, word};
 use crate::gpu::{MemoryType, Properties, Property, Query};
 use crate::hardware::Bytes;
 

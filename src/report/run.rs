@@ -3,8 +3,7 @@
 use serde_json::json;
 
 use super::csv::Tidy;
-use super::document::{Part, foreign_tuning, table};
-use super::saved::Describe;
+use super::document::{Describe, Part, foreign_tuning, table};
 use super::timeline::summary_table;
 use crate::gpu::{Activity, Clock, Tuning};
 use crate::hardware::{Bytes, Seconds};

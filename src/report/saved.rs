@@ -1,45 +1,15 @@
-//! Every kind of result, and the forms that it can be saved in.
+//! A result with what made it, and the forms that it can be saved in.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::csv::Tidy;
-use super::document::Part;
-use super::{Comparison, CurveLevels, KernelOccupancy, Run, csv, figures, html, interchange, markdown, text};
-use crate::gpu::Query;
-use crate::probe::Map;
-use crate::profile::Profile;
+use super::document::Describe;
+use super::kinds::Report;
+use super::migrate::migrate;
+use super::{csv, figures, html, interchange, markdown, text};
 
 /// The version of the saved form. It rises only when a field changes meaning or goes away.
 pub const FORMAT: u32 = 1;
-
-/// What one kind of result says.
-pub(super) trait Describe {
-    /// On one screen.
-    fn parts(&self) -> Vec<Part>;
-
-    /// With room for pictures.
-    fn page(&self) -> Vec<Part> {
-        self.parts()
-    }
-
-    fn tidy(&self) -> Tidy;
-}
-
-/// The result of a command. In JSON, `kind` names it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(tag = "kind", rename_all = "lowercase")]
-#[non_exhaustive]
-#[expect(missing_docs, reason = "each is the command of that name")]
-pub enum Report {
-    Probe(Map),
-    Query(Query),
-    Levels(CurveLevels),
-    Occupancy(KernelOccupancy),
-    Run(Run),
-    Profile(Profile),
-    Compare(Comparison),
-}
 
 /// A result of gpumem, with what made it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -95,10 +65,13 @@ impl Saved {
         struct Version {
             format: u32,
         }
-        match serde_json::from_str::<Version>(text).map_err(ReadError::Malformed)?.format {
-            newer if newer > FORMAT => Err(ReadError::Newer(newer)),
-            _ => serde_json::from_str(text).map_err(ReadError::Malformed),
+        let Version { format } = serde_json::from_str(text).map_err(ReadError::Malformed)?;
+        if format > FORMAT {
+            return Err(ReadError::Newer(format));
         }
+        let mut saved: Self = serde_json::from_str(text).map_err(ReadError::Malformed)?;
+        migrate(&mut saved.report);
+        Ok(saved)
     }
 
     /// The JSON Schema of [`Saved::json`].

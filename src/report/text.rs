@@ -1,32 +1,15 @@
 //! A report for an 80-column terminal.
 
-use anstyle::{AnsiColor, Style};
+use anstyle::AnsiColor;
+use comfy_table::{CellAlignment, ColumnConstraint, ContentArrangement, presets};
 
 use super::document::{ListedLine, Part, Table, word};
 use super::plot::latency_plot;
-
+use super::terminal::{WIDTH, bold, dim, printable, styled};
 use crate::profile::{Finding, Severity};
 
-pub(super) const WIDTH: usize = 80;
-const GAP: &str = "  ";
-
-fn styled(style: Style, text: &str) -> String {
-    text.lines().map(|line| format!("{style}{line}{style:#}")).collect::<Vec<_>>().join("\n")
-}
-
-fn bold(text: &str) -> String {
-    styled(Style::new().bold(), text)
-}
-
-pub(super) fn dim(text: &str) -> String {
-    styled(Style::new().dimmed(), text)
-}
-
-/// `text` with control characters other than newlines spelt out, so that it cannot drive a terminal.
-pub fn printable(text: &str) -> String {
-    let spell = |c: char| if c.is_control() && c != '\n' { c.escape_default().to_string() } else { c.to_string() };
-    text.chars().map(spell).collect()
-}
+/// Spaces between the columns of a table.
+const GAP: u16 = 2;
 
 pub(super) fn render(parts: &[Part]) -> String {
     let mut text = String::new();
@@ -92,38 +75,24 @@ fn wrapped(lead: &str, text: &str) -> String {
     textwrap::fill(&printable(text), textwrap::Options::new(WIDTH).initial_indent(lead).subsequent_indent(&indent))
 }
 
-/// Columns under a bold header. Where they do not fit, the widest columns of text wrap.
+/// Columns under a bold header. Where they do not fit, the columns of text wrap.
 fn aligned(table: &Table) -> String {
-    const NARROWEST_WRAPPED: usize = 16;
     if table.rows.is_empty() {
         return String::new();
     }
-    let rows: Vec<Vec<String>> = [&table.header]
-        .into_iter()
-        .chain(&table.rows)
-        .map(|row| row.iter().map(|cell| printable(cell)).collect())
-        .collect();
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count().min(WIDTH)).max().unwrap_or(0);
-    let mut widths: Vec<usize> = (0..table.header.len()).map(width).collect();
-    while widths.iter().map(|width| width + GAP.len()).sum::<usize>() > WIDTH + GAP.len()
-        && let Some(widest) = widths[..table.left].iter_mut().max().filter(|widest| **widest > NARROWEST_WRAPPED)
-    {
-        *widest -= 1;
+    let cells = |row: &[String]| Vec::from_iter(row.iter().map(|cell| printable(cell)));
+    let mut drawn = comfy_table::Table::new();
+    drawn.load_style(presets::NOTHING).set_content_arrangement(ContentArrangement::Dynamic);
+    drawn.set_width(WIDTH as u16 + GAP).set_header(cells(&table.header));
+    drawn.add_rows(table.rows.iter().map(|row| cells(row)));
+    for (index, column) in drawn.column_iter_mut().enumerate() {
+        column.set_padding((0, GAP));
+        if index >= table.left {
+            column.set_cell_alignment(CellAlignment::Right);
+            column.set_constraint(ColumnConstraint::ContentWidth);
+        }
     }
-    let show = |row: &Vec<String>| {
-        let fit = |(cell, width): (&String, &usize)| match cell.chars().count() <= *width && !cell.contains('\n') {
-            true => vec![cell.clone()],
-            false => textwrap::wrap(cell, *width).into_iter().map(String::from).collect(),
-        };
-        let cells: Vec<Vec<String>> = row.iter().zip(&widths).map(fit).collect();
-        let line = |line: usize| {
-            let padded = cells.iter().zip(&widths).enumerate().map(|(column, (cell, width))| {
-                let cell = cell.get(line).map_or("", String::as_str);
-                if column < table.left { format!("{cell:width$}") } else { format!("{cell:>width$}") }
-            });
-            padded.collect::<Vec<_>>().join(GAP).trim_end().to_owned()
-        };
-        (0..cells.iter().map(Vec::len).max().unwrap_or(0)).map(line).collect::<Vec<_>>().join("\n")
-    };
-    std::iter::once(bold(&show(&rows[0]))).chain(rows[1..].iter().map(show)).collect::<Vec<_>>().join("\n")
+    let text = drawn.trim_fmt();
+    let (header, rows) = text.split_once('\n').unwrap_or_default();
+    format!("{}\n{rows}", bold(header))
 }

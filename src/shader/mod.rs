@@ -6,6 +6,7 @@
 pub(crate) mod access;
 mod condition;
 mod entry;
+mod excerpt;
 mod features;
 mod flow;
 mod identity;
@@ -21,12 +22,14 @@ mod source;
 mod stack;
 
 pub use entry::{Entry, Resource, Space, Variable};
+#[cfg(feature = "report")]
+pub(crate) use excerpt::Excerpt;
+pub use excerpt::Location;
 pub(crate) use features::HOW_TO_GET_DXC;
 pub(crate) use identity::{KernelId, KernelNames};
 pub use layout::{Layout, Member, Scalar, Shape};
 pub use preprocess::Preprocessor;
-pub(crate) use source::Excerpt;
-pub use source::{Location, ShaderError, Source};
+pub use source::{ShaderError, Source};
 pub(crate) use stack::{on_deep_stack, on_deep_stack_within};
 
 use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};

@@ -4,20 +4,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-/// A line of a user's file.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Location {
-    /// The file's name as the user gave it.
-    pub file: Arc<str>,
-    /// Counted from 1.
-    pub line: u32,
-}
-
-impl fmt::Display for Location {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.file, self.line)
-    }
-}
+use super::excerpt::{Excerpt, Location};
 
 /// WGSL ready for parsing.
 #[derive(Clone, Debug)]
@@ -49,8 +36,14 @@ impl Source {
     }
 
     pub(super) fn empty(name: &str) -> Self {
-        let (text, origins, line_starts, shown, files) = Default::default();
-        Self { name: name.into(), text, origins, line_starts, shown, files }
+        Self {
+            name: name.into(),
+            text: String::new(),
+            origins: Vec::new(),
+            line_starts: Vec::new(),
+            shown: Vec::new(),
+            files: Vec::new(),
+        }
     }
 
     pub(super) fn push_line(&mut self, text: &str, shown: &str, origin: Location) {
@@ -103,14 +96,13 @@ impl Source {
         let line_start = self.line_starts[line];
         let text = self.text[line_start..].lines().next()?;
         let marked = self.text.get(start..range.end.min(line_start + text.len())).unwrap_or("");
-        Some(Excerpt {
-            location: self.origins[line].clone(),
-            text: text.to_owned(),
-            column: before[line_start..].chars().count(),
-            width: marked.chars().count().max(1),
-            // The validator's labels are names of IR nodes, which mean nothing to users.
-            label: if label.starts_with("naga::") { String::new() } else { label.to_owned() },
-        })
+        let column = before[line_start..].chars().count();
+        let mut excerpt = Excerpt::new(self.origins[line].clone(), text, column, marked.chars().count().max(1));
+        // The validator's labels are names of IR nodes, which mean nothing to users.
+        if !label.starts_with("naga::") {
+            excerpt.label = label.into();
+        }
+        Some(excerpt)
     }
 }
 
@@ -124,15 +116,6 @@ impl From<&String> for Source {
     fn from(text: &String) -> Self {
         text.as_str().into()
     }
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct Excerpt {
-    pub(crate) location: Location,
-    text: String,
-    pub(crate) column: usize,
-    pub(crate) width: usize,
-    label: String,
 }
 
 /// A shader that cannot be compiled. It displays as a compiler diagnostic with the source line.
@@ -163,26 +146,6 @@ impl fmt::Display for ShaderError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.message)?;
         self.excerpts.iter().try_for_each(|excerpt| write!(f, "\n{excerpt}"))
-    }
-}
-
-impl Excerpt {
-    pub(crate) fn new(location: Location, text: &str, column: usize, width: usize) -> Self {
-        Self { location, text: text.to_owned(), column, width, label: String::new() }
-    }
-}
-
-impl fmt::Display for Excerpt {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        /// Characters shown each side of the fault, since minified shaders are one long line.
-        const CONTEXT: usize = 100;
-        let Self { location, text, column, width, label } = self;
-        let skipped = column.saturating_sub(CONTEXT);
-        let shown: String = text.chars().skip(skipped).take(2 * CONTEXT).collect();
-        let marks = " ".repeat(column - skipped) + &"^".repeat(CONTEXT.min(*width));
-        write!(f, "    --> {location}:{}", column + 1)?;
-        write!(f, "\n{:>5} | {}", location.line, shown.replace('\t', " "))?;
-        write!(f, "\n      | {}", format!("{marks} {label}").trim_end())
     }
 }
 

@@ -169,6 +169,8 @@ impl<'a> Context<'a> {
             unit: unit.into(),
             estimate,
             method,
+            shape: None,
+            array_bytes: None,
             issue_bound: false,
         });
     }
@@ -177,6 +179,15 @@ impl<'a> Context<'a> {
     pub(crate) fn describe(&mut self, id: &str, method: String) {
         if let Some(measurement) = self.found.measurements.iter_mut().find(|measurement| measurement.id == id) {
             measurement.method = Some(method);
+        }
+    }
+
+    /// Says which shape of kernel reached the figure `id`, and on arrays of what size.
+    pub(crate) fn describe_kernel(&mut self, id: &str, shape: String, array_bytes: u64) {
+        if let Some(measurement) = self.found.measurements.iter_mut().find(|measurement| measurement.id == id) {
+            measurement.method = Some(format!("{shape}, over arrays of {}", crate::hardware::Bytes(array_bytes)));
+            measurement.shape = Some(shape);
+            measurement.array_bytes = Some(array_bytes);
         }
     }
 

@@ -2,6 +2,7 @@
 
 use super::chase::{self, Chase};
 use super::stream;
+use super::streamer::INPUT_SEED;
 use super::streamer::{Operation, StreamTask, Streamer};
 use super::transfer::placement;
 use crate::gpu::{Gpu, Result, Timing};
@@ -22,7 +23,7 @@ pub(crate) fn all(context: &mut Context<'_>) -> Result<()> {
     }
     let bytes = context.settings.affordable(context.settings.mapped_bytes.min(chase::reach_bytes(gpu)), 2)?;
     let mut mapped = TestArray::new(gpu, bytes, Gpu::mapped)?;
-    mapped.generate(context.queue(), stream::INPUT_SEED)?;
+    mapped.generate(context.queue(), INPUT_SEED)?;
     reads(context, &mapped)?;
 
     let job = StreamTask::once(Operation::Write, stream::read_shape(context, bytes), bytes);
@@ -42,7 +43,7 @@ pub(crate) fn all(context: &mut Context<'_>) -> Result<()> {
 /// Reading in place, beside copying first and reading the copy.
 fn reads(context: &mut Context<'_>, mapped: &TestArray<Mapped>) -> Result<()> {
     let bytes = mapped.bytes();
-    let mut device = TestArray::of_noise(context.queue(), bytes, stream::INPUT_SEED)?;
+    let mut device = TestArray::of_noise(context.queue(), bytes, INPUT_SEED)?;
     let job = StreamTask::once(Operation::Read, stream::read_shape(context, bytes), bytes);
     let mut in_place = Streamer::reading(mapped, vec![job]);
     let mut of_copy = Streamer::reading(&device, vec![job]);
@@ -90,7 +91,7 @@ impl Benchmark for CopyFirst<'_> {
     fn check(&mut self, queue: &mut Queue) -> Result<()> {
         let words = self.device.segment_words();
         for (segment, index) in self.device.segments.iter().zip(0..) {
-            let expected = queue.checksum_of_noise(stream::INPUT_SEED, index * words, words);
+            let expected = queue.checksum_of_noise(INPUT_SEED, index * words, words);
             queue.expect(segment.slice(..)?, &expected)?;
         }
         Ok(())

@@ -1,7 +1,8 @@
 //! Read bandwidth against working set, and from it that of each cache.
 
 use super::shape::{KernelShape, Vector};
-use super::stream::{self, INPUT_SEED};
+use super::stream;
+use super::streamer::INPUT_SEED;
 use super::streamer::{Operation, StreamTask, Streamer};
 use crate::gpu::Result;
 use crate::hardware::KIB;

@@ -4,15 +4,11 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use super::shape::{self, Bounds, KernelShape};
-use super::streamer::{Operation, StreamTask, Streamer};
+use super::streamer::{ADDEND_SEED, INPUT_SEED, Operation, StreamTask, Streamer};
 use crate::gpu::{Gpu, Result};
-use crate::hardware::Bytes;
 use crate::probe::harness::context::Context;
 use crate::probe::harness::data::TestArray;
 use crate::probe::{Effort, Estimate};
-
-pub(crate) const INPUT_SEED: u32 = 1;
-pub(crate) const ADDEND_SEED: u32 = 2;
 
 /// The best few shapes of a search. A slow spell may have misranked them, so they go on side by side, and the slowest
 /// drops out after each round.
@@ -99,8 +95,8 @@ fn race(
     }
     let plain_id = format!("{id}.plain");
     for (id, x) in [(&id, finalists.remaining[0])].into_iter().chain(plain.map(|plain| (&plain_id, plain))) {
-        let method = format!("{}, over arrays of {}", streamer.jobs[x as usize].shape, Bytes(plain_job.set_bytes));
-        context.report(id, &curve.unit, curve.estimate(x), Some(method));
+        context.report(id, &curve.unit, curve.estimate(x), None);
+        context.describe_kernel(id, streamer.jobs[x as usize].shape.to_string(), plain_job.set_bytes);
         context.offer(id, streamer, x)?;
     }
     Ok(())

@@ -1,7 +1,6 @@
 //! The streaming kernels as a benchmark, with their twins on the CPU. `x` is a position in a list of jobs.
 
 use super::shape::{KernelShape, Vector};
-use super::stream::{ADDEND_SEED, INPUT_SEED};
 use crate::gpu::Result;
 use crate::launch::Argument;
 use crate::memory::{Device, DeviceBuffer};
@@ -11,6 +10,9 @@ use crate::probe::harness::check::{Expected, checksum, sample_places, sum};
 use crate::probe::harness::data::{TestArray, noise};
 use crate::probe::harness::kernels::wgsl;
 use crate::probe::harness::queue::Queue;
+
+pub(crate) const INPUT_SEED: u32 = 1;
+pub(crate) const ADDEND_SEED: u32 = 2;
 
 /// Grids are folded into rows of this many workgroups, which every adapter allows.
 const GRID_WIDTH: u64 = 1 << 15;

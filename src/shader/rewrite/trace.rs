@@ -84,7 +84,6 @@ fn instrument(entry: &Entry, format: Format) -> (Module, Legend, Vec<Outline>) {
         let flow = Flow::of(typed.module, typed.function);
         let word = intern(builder.module, WORD);
         let base = builder.argument(word, None);
-        let (outline, loops, waiting) = Default::default();
         let mut tracer = TracingPass {
             typed,
             flow,
@@ -92,9 +91,9 @@ fn instrument(entry: &Entry, format: Format) -> (Module, Legend, Vec<Outline>) {
             base,
             legend: &mut legend,
             callees: &outlines,
-            outline,
-            loops,
-            waiting,
+            outline: Default::default(),
+            loops: Default::default(),
+            waiting: Default::default(),
         };
         builder.rebuild(&mut tracer);
         builder.replace(handle);

@@ -1,0 +1,99 @@
+//! The choices that a caller has in profiling.
+
+use std::time::Duration;
+
+use super::result::{Finding, Rule, Severity};
+use crate::gpu::AdapterInfo;
+use crate::hardware::{Architecture, Banks};
+use crate::probe::Map;
+
+const DEFAULT_PATIENCE: Duration = Duration::from_secs(5);
+
+/// How to profile.
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// Whose rules to count by. By default the adapter's own, or else a recent one of its maker's, or else `sm_90`.
+    pub arch: Option<Architecture>,
+    /// Trace every workgroup however long it takes, and make whatever is [`Rule::Incomplete`] an error.
+    pub exact: bool,
+    /// Otherwise, how long tracing may take. A larger launch is sampled.
+    pub patience: Duration,
+    /// Findings to drop: all of a rule, or only those about one variable.
+    pub allow: Vec<(Rule, Option<String>)>,
+    /// Rules whose advice counts as an error.
+    pub deny: Vec<Rule>,
+    /// Variables that hold made-up data, which findings then name as a possible cause.
+    pub generated: Vec<String>,
+    /// A map of this adapter: it gives the peak rate, and the banks where none are published.
+    pub map: Option<Map>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            arch: None,
+            exact: false,
+            patience: DEFAULT_PATIENCE,
+            allow: Vec::new(),
+            deny: Vec::new(),
+            generated: Vec::new(),
+            map: None,
+        }
+    }
+}
+
+impl Options {
+    /// `compiled_lanes` is the warp size that the adapter's driver chose for the kernel, where it tells.
+    pub(super) fn architecture(&self, adapter: &AdapterInfo, compiled_lanes: Option<u32>) -> Architecture {
+        let mut arch = self.arch.clone().unwrap_or_else(|| {
+            let own =
+                Architecture::of_adapter(&adapter.name).unwrap_or_else(|| Architecture::typical_of(adapter.vendor));
+            own.with_lanes(compiled_lanes.unwrap_or(0))
+        });
+        let measured =
+            self.map.as_ref().filter(|map| map.adapter.vendor == arch.vendor).and_then(|map| map.value("shared.banks"));
+        let measured = measured.map(|count| count as u32).filter(|count| count.is_power_of_two() && *count <= 64);
+        arch.banks = arch.banks.or(measured.map(Banks::new));
+        arch
+    }
+
+    pub(super) fn judge(&self, findings: &mut Vec<Finding>) {
+        let is_allowed = |f: &Finding| {
+            self.allow.iter().any(|(rule, variable)| *rule == f.rule && (variable.is_none() || *variable == f.variable))
+        };
+        findings.retain(|finding| !is_allowed(finding));
+        for finding in findings {
+            let is_open = finding.rule == Rule::Incomplete;
+            if (is_open && self.exact)
+                || (self.deny.contains(&finding.rule) && (is_open || finding.severity == Severity::Advice))
+            {
+                finding.severity = Severity::Error;
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::gpu::AdapterKind;
+    use crate::hardware::Vendor;
+
+    #[test]
+    fn the_default_rules_are_the_adapters_at_the_width_that_its_driver_compiles() {
+        let chosen = |name: &str, lanes, arch: Option<&str>| {
+            let adapter = AdapterInfo {
+                name: name.into(),
+                vendor: Vendor::identify(0, name),
+                kind: AdapterKind::Discrete,
+                backend: "vulkan".into(),
+                driver: String::new(),
+            };
+            let options = Options { arch: arch.map(|arch| arch.parse().unwrap()), ..Options::default() };
+            options.architecture(&adapter, lanes).name
+        };
+        assert_eq!(chosen("AMD Radeon RX 6800 (RADV NAVI21)", Some(64), None), "gfx1030-wave64");
+        assert_eq!(chosen("AMD Radeon RX 6800 (RADV NAVI21)", Some(64), Some("rdna2")), "gfx1030");
+        assert_eq!(chosen("AMD Radeon 8060S", None, None), "gfx1100");
+    }
+}
