@@ -1,4 +1,6 @@
 #![doc = include_str!("../README.md")]
+// Lower layers have helpers that only jobs, reports or the command use.
+#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
 
 #[cfg(feature = "cli")]
 #[doc(hidden)]
@@ -41,6 +43,7 @@ pub mod kind {
 
 #[cfg(doctest)]
 #[doc = concat!(include_str!("../docs/library.md"), include_str!("../docs/profiling.md"))]
+#[cfg_attr(feature = "job", doc = include_str!("../docs/running.md"))]
 struct ExamplesInDocs;
 
 #[cfg(doctest)]

@@ -21,7 +21,7 @@ MIB = 1 << 20
 # The sizes of a default map on a large card.
 ARRAY_BYTES = 1024 * MIB
 TRANSFER_BYTES = 128 * MIB
-MANAGED_BYTES = 128 * MIB
+MANAGED_BYTES = 64 * MIB
 VECTOR_BYTES = 16
 SAMPLES = 15
 HOST_DEVICE_ID = -1
@@ -56,7 +56,7 @@ def gigabytes_a_second(byte_count: int, seconds: float) -> float:
 
 def gpu_seconds(work: Callable[[], object]) -> float:
     """The median time between two events around `work`."""
-    times = []
+    times: list[float] = []
     for _ in range(SAMPLES):
         start, end = cupy.cuda.Event(), cupy.cuda.Event()
         # So that the start is not stamped on an idle GPU, ahead of the launch.
@@ -71,7 +71,7 @@ def gpu_seconds(work: Callable[[], object]) -> float:
 
 def wall_seconds(work: Callable[[], object], prepare: Callable[[], object] = lambda: None) -> float:
     """The median time of `work` until the GPU is idle. `prepare` is not timed."""
-    times = []
+    times: list[float] = []
     for _ in range(SAMPLES):
         prepare()
         runtime.deviceSynchronize()

@@ -27,6 +27,7 @@ pub enum AdapterKind {
 /// What a driver says about an adapter.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
+#[non_exhaustive]
 pub struct AdapterInfo {
     /// The product's name.
     pub name: String,

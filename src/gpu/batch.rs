@@ -176,7 +176,7 @@ impl Writes {
                 let word = (offset / 4 % WINDOW_WORDS) as u32;
                 let patch = Patch { word, keep: u32::from_le_bytes(keep), bits: u32::from_le_bytes(bits) };
                 patches.push(((offset / 4 / WINDOW_WORDS) as u32, patch));
-                offset = offset + (end - start) as u64;
+                offset += (end - start) as u64;
                 data = &data[end - start..];
             }
         }
@@ -184,7 +184,7 @@ impl Writes {
         patches.dedup_by(|(later_window, later), (window, earlier)| {
             let same = (*window, earlier.word) == (*later_window, later.word);
             if same {
-                earlier.keep = earlier.keep & later.keep;
+                earlier.keep &= later.keep;
                 earlier.bits = (earlier.bits & later.keep) | later.bits;
             }
             same

@@ -29,6 +29,7 @@ pub(crate) struct Executable {
 /// The resources of a compiled kernel, like `cudaFuncAttributes`. What a driver does not tell is `None`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
+#[non_exhaustive]
 pub struct KernelResources {
     /// The device that it was compiled for.
     pub device: String,

@@ -9,6 +9,7 @@ use super::{AdapterInfo, Error, Result, Tuning, adapter, native};
 /// Every adapter, best first.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
+#[non_exhaustive]
 pub struct Query {
     /// A position in this list is the index that selects the adapter.
     pub adapters: Vec<Properties>,
@@ -17,6 +18,7 @@ pub struct Query {
 /// One adapter's own account of itself, like `cudaDeviceProp`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
+#[non_exhaustive]
 pub struct Properties {
     /// The index that selects it.
     pub index: usize,

@@ -139,7 +139,6 @@ impl Gpu {
     }
 
     /// The timeout, if GL has been running a kernel for longer. It does that within a submission, which cannot give up.
-    #[cfg(feature = "cli")]
     pub(crate) fn overdue(&self) -> Option<Duration> {
         let since = (*self.0.stream.sending_since.lock())?;
         self.timeout().filter(|timeout| since.elapsed() > *timeout)

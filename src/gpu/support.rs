@@ -1,4 +1,4 @@
-//! Each of CUDA's memory features on an adapter: native, emulated or impossible, and why.
+//! Each of CUDA's memory features on an adapter: whether it can be had, and how or why not.
 
 use serde::{Deserialize, Serialize};
 use wgpu::Features;
@@ -9,13 +9,16 @@ use crate::hardware::Bytes;
 /// How a feature of CUDA's can be had.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
 pub enum Support {
     /// The hardware does it.
     Native,
     /// gpumem gives the same results another way.
     Emulated,
-    /// Not through wgpu.
+    /// The APIs under wgpu have it, and gpumem does not use that.
+    NotBuilt,
+    /// WGSL cannot express it.
     Impossible,
 }
 
@@ -37,7 +40,7 @@ pub(super) fn cuda_features(
     limits: &wgpu::Limits,
     imports: bool,
 ) -> Vec<CudaFeature> {
-    use Support::{Emulated, Impossible, Native};
+    use Support::{Emulated, Impossible, Native, NotBuilt};
     let reach = Bytes(
         limits
             .max_storage_buffer_binding_size
@@ -71,7 +74,7 @@ pub(super) fn cuda_features(
             either(
                 imports,
                 "PinnedBuffer is imported host memory",
-                "host memory cannot be imported, so copies are staged",
+                "gpumem imports no host memory here, so copies are staged",
             ),
         ),
         (
@@ -104,7 +107,7 @@ pub(super) fn cuda_features(
             said(Emulated, "copy and locate know each kind of memory, but WGSL has no pointers in buffers"),
         ),
         ("Peer copies", said(Emulated, "wgpu devices share no memory, so copies pass through the host")),
-        ("Peer access", said(Impossible, "a kernel cannot bind another GPU's memory; share a MappedBuffer")),
+        ("Peer access", said(NotBuilt, "it needs device groups or exported memory; share a MappedBuffer")),
         (
             "Events",
             either(
@@ -113,7 +116,7 @@ pub(super) fn cuda_features(
                 "Event, with times from the wall clock",
             ),
         ),
-        ("Several streams", said(Impossible, "wgpu has one queue a device")),
+        ("Several streams", said(NotBuilt, "wgpu opens one queue a device, and gpumem no other")),
         (
             "Attaching memory to a stream",
             said(Emulated, "there is one stream, and the host waits only for the buffer that it touches"),
@@ -128,7 +131,14 @@ pub(super) fn cuda_features(
             "Split between L1 and shared memory",
             said(Impossible, "the driver chooses it; `occupancy --carveout` shows its effect"),
         ),
-        ("L2 persistence and cache hints", said(Impossible, "WGSL has no cache operators")),
+        (
+            "Cache hints",
+            match features.contains(Features::MEMORY_DECORATION_COHERENT) {
+                true => said(Native, "only naga's @coherent and @volatile, on a whole variable"),
+                false => said(Impossible, "this backend lacks naga's @coherent"),
+            },
+        ),
+        ("L2 persistence", said(Impossible, "WGSL cannot set a part of L2 aside")),
         (
             "Asynchronous copies to shared memory",
             said(Impossible, "WGSL has no cp.async or TMA; load, store and use a barrier"),

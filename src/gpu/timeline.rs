@@ -32,6 +32,7 @@ pub enum ActivityKind {
 /// One copy or kernel.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
+#[non_exhaustive]
 pub struct Activity {
     /// A kernel, or the direction of a copy.
     pub kind: ActivityKind,
@@ -51,6 +52,7 @@ pub struct Activity {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
 #[expect(missing_docs, reason = "nvprof's summary columns")]
+#[non_exhaustive]
 pub struct Total {
     pub kind: ActivityKind,
     pub name: String,
@@ -68,6 +70,7 @@ pub struct Total {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
 #[serde(transparent)]
+#[non_exhaustive]
 pub struct Timeline {
     /// In order, and never overlapping.
     pub activities: Vec<Activity>,

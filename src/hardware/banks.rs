@@ -48,9 +48,9 @@ impl Banks {
             let bank = phase * slots + (unit & (slots - 1));
             *key = u64::from(bank) << 32 | u64::from(unit);
             let first = std::mem::replace(&mut first_units[bank as usize % MAX_LANES], unit);
-            clash = clash | (first != unit) & (first != u32::MAX);
-            phases = phases | 1 << phase;
-            len = len + 1;
+            clash |= (first != unit) & (first != u32::MAX);
+            phases |= 1 << phase;
+            len += 1;
         }
         let mut total = phases.count_ones();
         if clash {

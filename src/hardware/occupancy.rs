@@ -40,6 +40,7 @@ pub enum Limit {
 /// How well a [`Block`] fills an SM.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
+#[non_exhaustive]
 pub struct Occupancy {
     /// The architecture's name.
     pub arch: String,

@@ -166,7 +166,6 @@ impl Replacement {
 }
 
 /// Removes the files that are half written, and lets no more be made. It is for a process that is about to end.
-#[cfg(feature = "cli")]
 pub(crate) fn abandon_saves() {
     let unfinished = UNFINISHED.lock();
     for path in unfinished.iter() {

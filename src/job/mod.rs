@@ -23,7 +23,6 @@ mod stage;
 mod supply;
 
 pub use description::Job;
-#[cfg(feature = "cli")]
 pub(crate) use description::{Pass, PassGrid, Preprocessing};
 pub use error::JobError;
 pub use execute::Finished;

@@ -9,6 +9,7 @@ use crate::probe::Estimate;
 /// One job's launches and copies.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
+#[non_exhaustive]
 pub struct Run {
     /// Where it ran.
     pub adapter: AdapterInfo,
@@ -29,6 +30,7 @@ pub struct Run {
 /// One managed array's migrations.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
+#[non_exhaustive]
 pub struct ManagedUse {
     /// The buffer's name.
     pub name: String,

@@ -409,9 +409,10 @@ impl WriteEnd<'_> {
     fn host_bytes(&mut self) -> Result<WriteOnly<'_, [u8]>> {
         match self {
             Self::Pageable(bytes) => Ok(bytes.slice(..)),
-            // SAFETY: it is settled, and the copy holds the only borrow of the buffer.
             Self::Region(region) => {
-                region.for_host(AccessKind::Overwrite).map(|bytes| unsafe { WriteOnly::new(bytes) })
+                let bytes = region.for_host(AccessKind::Overwrite)?;
+                // SAFETY: it is settled, and the copy holds the only borrow of the buffer.
+                Ok(unsafe { WriteOnly::new(bytes) })
             }
             Self::Texture(_) => unreachable!("textures take other routes"),
         }

@@ -25,7 +25,7 @@ use serde::{Deserialize, Serialize};
 pub use harness::benchmark::{Quantity, Workload};
 pub use harness::series::Estimate;
 pub(crate) use harness::stats::median;
-pub use harness::yardstick::Yardstick;
+pub(crate) use harness::yardstick::Yardstick;
 pub(crate) use infer::effects::has_conflicts;
 pub use infer::levels;
 pub use result::{Conclusion, Cost, Curve, Disturbance, Limits, Map, Measurement, Point, Skipped};

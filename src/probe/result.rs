@@ -9,6 +9,7 @@ use crate::gpu::{AdapterInfo, Tuning};
 /// One adapter's memory hierarchy.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
+#[non_exhaustive]
 pub struct Map {
     /// What was measured.
     pub adapter: AdapterInfo,
@@ -44,6 +45,7 @@ pub struct Map {
 /// How other work, or falling clocks, slowed the reference kernel that runs between samples.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
+#[non_exhaustive]
 pub struct Disturbance {
     /// The part of all samples beside which it was slow, from 0 to 1.
     pub slow_share: f64,
@@ -54,6 +56,7 @@ pub struct Disturbance {
 /// Counts of a run's work. Unlike its time, they tell what it would take on another machine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
+#[non_exhaustive]
 pub struct Cost {
     /// Times that the host waited for the GPU.
     pub round_trips: u64,
@@ -76,6 +79,7 @@ pub struct Cost {
 /// Sizes that the driver reports.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
+#[non_exhaustive]
 pub struct Limits {
     /// Shared memory that one workgroup may use.
     pub workgroup_bytes: u64,
@@ -90,6 +94,7 @@ pub struct Limits {
 /// One figure.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
+#[non_exhaustive]
 pub struct Measurement {
     /// Its group, a dot, and its name.
     pub id: String,
@@ -113,6 +118,7 @@ pub struct Measurement {
 /// A figure against a parameter.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
+#[non_exhaustive]
 pub struct Curve {
     /// Its group, a dot, and its name.
     pub id: String,
@@ -138,6 +144,7 @@ pub struct Point {
 /// Something inferred from measurements.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
+#[non_exhaustive]
 pub struct Conclusion {
     /// Its group, a dot, and its name.
     pub id: String,
@@ -150,6 +157,7 @@ pub struct Conclusion {
 /// A probe or figure that was left out.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
+#[non_exhaustive]
 pub struct Skipped {
     /// The figure's id, or the start that several share.
     pub id: String,

@@ -52,7 +52,7 @@ impl Evidence {
             self.divergences.entry(key).or_insert(divergence);
         }
         self.races.merge(later.races);
-        self.groups = self.groups + later.groups;
+        self.groups += later.groups;
         self.lanes = later.lanes;
     }
 }

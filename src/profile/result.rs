@@ -13,6 +13,7 @@ use crate::shader::{KernelId, KernelNames};
 /// counters, and cover the traced workgroups.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
+#[non_exhaustive]
 pub struct Profile {
     /// Where the kernels ran.
     pub adapter: AdapterInfo,
@@ -43,6 +44,7 @@ pub struct Profile {
 /// All launches of one entry point.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
+#[non_exhaustive]
 pub struct KernelSummary {
     /// The entry point. If another kernel has that name, its file or a number follows.
     pub name: String,
@@ -99,6 +101,7 @@ pub struct SourceLine {
 /// One access in the source.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
+#[non_exhaustive]
 pub struct Site {
     /// The entry point that reached it.
     pub kernel: String,
@@ -119,6 +122,7 @@ pub struct Site {
 /// Sums over the requests of a [`Site`]. What does not apply to its space is 0.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
+#[non_exhaustive]
 pub struct Counts {
     /// One for each machine access of a warp, which moves at most 16 bytes a lane.
     pub requests: u64,
@@ -237,6 +241,7 @@ pub enum Severity {
 /// Something that the kernel's author should know.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
+#[non_exhaustive]
 pub struct Finding {
     /// What it is about.
     pub rule: Rule,
@@ -262,6 +267,7 @@ pub struct Finding {
 /// Where the lanes of one request fall.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
+#[non_exhaustive]
 pub struct RequestShape {
     /// Each active lane, with its byte offset in the variable.
     pub lanes: Vec<(u32, u32)>,

@@ -57,7 +57,7 @@ fn distinct(keys: impl Iterator<Item = u32>) -> (u32, u32) {
     let mut len = 0;
     for (place, key) in all.iter_mut().zip(keys) {
         *place = key;
-        len = len + 1;
+        len += 1;
     }
     let all = &mut all[..len];
     if !all.is_sorted() {

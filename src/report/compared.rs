@@ -8,6 +8,7 @@ use crate::probe::Map;
 
 /// Several results of one kind.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct Comparison {
     /// In the order given.
     pub results: Vec<Compared>,
@@ -23,6 +24,7 @@ pub struct Comparison {
 
 /// One of the results in a [`Comparison`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct Compared {
     /// Its file, or its adapter.
     pub name: String,
@@ -37,6 +39,7 @@ pub struct Compared {
 
 /// One figure in every result.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct Row {
     /// As in a map, but that caches are `cache.first` and `cache.last`.
     pub id: String,

@@ -29,7 +29,6 @@ mod timeline;
 
 pub use compare::CompareError;
 pub use compared::{Better, Compared, Comparison, Row, Verdict};
-#[cfg(feature = "cli")]
 pub(crate) use curve_csv::read_curve_from;
 pub use curve_csv::{CurveError, LatencyCurve, read_curve};
 pub use kinds::Report;

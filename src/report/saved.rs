@@ -13,6 +13,7 @@ pub const FORMAT: u32 = 1;
 
 /// A result of gpumem, with what made it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct Saved {
     /// The version of this form.
     pub format: u32,

@@ -284,7 +284,6 @@ impl Entry {
     }
 
     /// Whether it can tell one row of a grid from another.
-    #[cfg(feature = "job")]
     pub(crate) fn reads_y_or_z(&self) -> bool {
         let function = &self.module.entry_points[0].function;
         let info = self.info.get_entry_point(0);

@@ -15,8 +15,8 @@ const MAX_BLOCK_DEPTH: u32 = 256;
 const MAX_PARSER_DEPTH: u32 = 199;
 pub(super) const NAGA_RECURSION_NOTE: &str = "Parser recursion limit exceeded";
 const MAX_CALL_DEPTH: u32 = 64;
-/// Drivers write every call out.
-const MAX_INLINED_STATEMENTS: u64 = 4_000_000;
+/// Drivers write every call out, and abort when memory runs out. Mesa 22 takes 5 GB for 128,000 statements.
+const MAX_INLINED_STATEMENTS: u64 = 200_000;
 
 pub(super) fn check_size(source: &Source) -> Result<(), ShaderError> {
     if source.text().len() > MAX_BYTES {
@@ -124,7 +124,10 @@ pub(super) fn check_calls(source: &Source, module: &Module) -> Result<(), Shader
         });
         if depth >= MAX_CALL_DEPTH || statements > MAX_INLINED_STATEMENTS {
             let name = function.name.as_deref().unwrap_or_default();
-            return Err(source.error(format!("`{name}` passes the limits of {MAX_CALL_DEPTH} nested calls, or {MAX_INLINED_STATEMENTS} statements with its calls written out")));
+            return Err(source.error(format!(
+                "`{name}` passes the limits of {MAX_CALL_DEPTH} nested calls, \
+                 or {MAX_INLINED_STATEMENTS} statements with its calls written out"
+            )));
         }
         callees.push((depth + 1, statements));
     }

@@ -22,7 +22,6 @@ mod source;
 mod stack;
 
 pub use entry::{Entry, Resource, Space, Variable};
-#[cfg(feature = "report")]
 pub(crate) use excerpt::Excerpt;
 pub use excerpt::Location;
 pub(crate) use features::HOW_TO_GET_DXC;

@@ -183,3 +183,18 @@ fn a_profile_of_wrapped_buffers_fails_where_it_could_check_nothing() {
         assert!(!profile.passed() && profile.workgroups_traced == 0, "{:?}", profile.findings);
     }
 }
+
+#[test]
+fn cache_hints_run_where_the_query_says_so() {
+    let gpu = gpu();
+    let features = gpumem::query::query(None).unwrap().adapters.swap_remove(0).cuda;
+    let is_native =
+        features.iter().any(|row| row.name == "Cache hints" && row.support == gpumem::query::Support::Native);
+    let hinted = gpu.kernel(&kernel(&format!("@coherent {}", arrays(&[("a", "u32")])), 1, "a[0] = 7u;"));
+    assert_eq!(hinted.is_ok(), is_native);
+    if let Ok(hinted) = hinted {
+        let mut a = gpu.alloc::<u32>(1).unwrap();
+        hinted.launch().bind("a", &mut a).groups(1).run().unwrap();
+        assert_eq!(a.to_vec().unwrap(), [7]);
+    }
+}

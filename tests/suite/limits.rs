@@ -42,6 +42,7 @@ fn shaders_are_taken_up_to_the_limits_and_refused_past_them() {
         (with_body(&format!("{}{}", "{".repeat(128), "}".repeat(128))), "127"),
         (calls(3000, 1), "64 nested calls"),
         (calls(40, 2), "written out"),
+        (calls(18, 2), "200000 statements"),
         (" ".repeat(17 << 20), "16 MiB"),
     ] {
         assert_says(&message(gpu.kernel(&wgsl)), &[phrase]);

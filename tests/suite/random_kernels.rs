@@ -130,7 +130,7 @@ fn paged(gpu: &Gpu, wgsl: &str, items: &[u32], table: &[u32]) -> Vec<u32> {
 
 #[test]
 fn plain_sliced_and_paged_launches_agree() {
-    let seeds = std::env::var("GPUMEM_TEST_SEEDS").map_or(8, |seeds| seeds.parse().unwrap());
+    let seeds = std::env::var("GPUMEM_SEEDS").map_or(8, |seeds| seeds.parse().unwrap());
     let plain_gpu = open(Tuning::Discrete, true);
     let staging_gpu = open(Tuning::Integrated, false);
     let slicing_gpu = slicing_gpu();

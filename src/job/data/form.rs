@@ -117,7 +117,7 @@ impl BufferForm {
                 || (members.len() == 1 && matches!(last.layout.shape, Shape::Array { .. })))
         {
             inner = &last.layout;
-            header_bytes = header_bytes + last.offset_bytes as usize;
+            header_bytes += last.offset_bytes as usize;
         }
         let (element, count, stride_bytes) = match &inner.shape {
             Shape::Array { element, count, stride_bytes } => {

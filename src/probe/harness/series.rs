@@ -17,6 +17,7 @@ pub(crate) const SLOW: f64 = 1.2;
 /// A figure in the unit of its [`Quantity`].
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
+#[non_exhaustive]
 pub struct Estimate {
     /// A median; for latency, a minimum.
     pub value: f64,
@@ -44,7 +45,7 @@ pub struct Estimate {
 impl Estimate {
     /// The median of `times` in seconds, with its interval. `readings` are a [`Yardstick`](crate::probe::Yardstick)'s,
     /// one for each, or none.
-    pub fn of_times(times: &[Timing], readings: &[f64]) -> Option<Self> {
+    pub(crate) fn of_times(times: &[Timing], readings: &[f64]) -> Option<Self> {
         let clock = commonest_clock(times.iter().map(|time| time.clock));
         let seconds: Vec<f64> = times.iter().filter(|time| time.clock == clock).map(|time| time.seconds).collect();
         let ConfidenceInterval { value, low, high } = median_interval(&seconds)?;

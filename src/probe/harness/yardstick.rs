@@ -68,7 +68,7 @@ impl ReferenceKernel {
 }
 
 /// A fixed kernel to time beside samples on a software adapter, to tell other work on its cores from a regression.
-pub struct Yardstick {
+pub(crate) struct Yardstick {
     reference: RefCell<ReferenceKernel>,
     /// The last reading in seconds, and when the next is due.
     last: Cell<(f64, Instant)>,
@@ -76,7 +76,7 @@ pub struct Yardstick {
 
 impl Yardstick {
     /// `None` on a GPU, which has its cores to itself.
-    pub fn of(gpu: &Gpu) -> Result<Option<Self>> {
+    pub(crate) fn of(gpu: &Gpu) -> Result<Option<Self>> {
         if !gpu.tuning().runs_on_cpu() {
             return Ok(None);
         }
@@ -91,7 +91,7 @@ impl Yardstick {
     }
 
     /// The kernel's time, taken now or a few milliseconds ago.
-    pub fn seconds(&self) -> Result<f64> {
+    pub(crate) fn seconds(&self) -> Result<f64> {
         if Instant::now() >= self.last.get().1 {
             let seconds = self.reference.borrow_mut().launch().time_batch(1)?.seconds;
             self.last.set((seconds, Instant::now() + REST * Duration::from_secs_f64(seconds)));

@@ -2,8 +2,7 @@
 
 use super::chase::{self, Chase};
 use super::stream;
-use super::streamer::INPUT_SEED;
-use super::streamer::{Operation, StreamTask, Streamer};
+use super::streamer::{INPUT_SEED, Operation, StreamTask, Streamer};
 use super::transfer::placement;
 use crate::gpu::{Gpu, Result, Timing};
 use crate::hardware::Bytes;

@@ -2,8 +2,7 @@
 
 use super::shape::{KernelShape, Vector};
 use super::stream;
-use super::streamer::INPUT_SEED;
-use super::streamer::{Operation, StreamTask, Streamer};
+use super::streamer::{INPUT_SEED, Operation, StreamTask, Streamer};
 use crate::gpu::Result;
 use crate::hardware::KIB;
 use crate::probe::Quantity;

@@ -80,7 +80,7 @@ pub(super) fn draw(chart: &Chart) -> Html {
     let x = Axis::over(lines.iter().flatten().map(|point| point[0]), 8.0, ACROSS);
     let mut y = Axis::over(lines.iter().flatten().map(|point| point[1]), 8.0, DOWN);
     let highest = lines.iter().flatten().map(|point| point[3].min(2.0 * y.most)).fold(y.most, f64::max);
-    y.least = y.least / 1.15;
+    y.least /= 1.15;
     y.most = highest * 1.1;
     let is_bytes = chart.x_unit == "bytes";
     let x_text = |value: f64| if is_bytes { Bytes(value as u64).to_string() } else { value.to_string() };

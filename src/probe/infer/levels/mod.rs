@@ -17,6 +17,7 @@ use smooth::Smooth;
 /// A cache that a curve shows.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
+#[non_exhaustive]
 pub struct Cache {
     /// `L1`, `L2` and so on; from `L0` on AMD's RDNA.
     pub name: String,
@@ -44,6 +45,7 @@ impl Cache {
 /// What lies past the last cache found.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
+#[non_exhaustive]
 pub struct Beyond {
     /// Whether the curve goes far enough to call it main memory. If not, it is unknown.
     pub is_memory: bool,
@@ -56,6 +58,7 @@ pub struct Beyond {
 /// What a latency curve shows.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
+#[non_exhaustive]
 pub struct Levels {
     /// Innermost first. Main memory is not among them.
     pub caches: Vec<Cache>,
