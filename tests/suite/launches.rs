@@ -199,7 +199,7 @@ fn shader_errors_show_their_line() {
         message(gpu.kernel(Source::new("k.wgsl", "@compute @workgroup_size(1)\nfn main() {\n\tlet é = missing;\n}")));
     assert_eq!(
         parse,
-        "no definition in scope for identifier: `missing`\n    --> k.wgsl:3:10\n    3 |  let é = missing;\n      |          ^^^^^^^ unknown identifier"
+        "no definition in scope for identifier: `missing`\n  --> k.wgsl:3:10\n  |\n3 |     let é = missing;\n  |             ^^^^^^^ unknown identifier"
     );
     let invalid = "@group(0) @binding(0) var<storage> a: u32;\n@compute @workgroup_size(1) fn main() {\n  a = 1u;\n}";
     assert_says(&message(gpu.kernel(invalid)), &["kernel.wgsl:3", "a = 1u;"]);
