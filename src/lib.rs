@@ -6,6 +6,7 @@
 #[doc(hidden)]
 pub mod cli;
 mod dispatch;
+mod emulate;
 mod gpu;
 pub mod hardware;
 #[cfg(feature = "job")]

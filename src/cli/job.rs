@@ -86,6 +86,7 @@ impl JobArguments {
         let mut job = Job::without_passes(&self.file);
         job.fill = self.fill;
         job.is_all_managed = self.budget.is_some();
+        job.is_timed = self.trace.is_some();
         job.timeout = self.timeout;
         for (name, source) in &self.bind {
             let input = Input::parse(source, Path::new("")).with_context(|| format!("--bind {name}"))?;

@@ -24,10 +24,13 @@ pub struct Arguments {
     /// Whose rules to count by, such as sm_86, rdna3, cdna3, intel or apple; by default the adapter's or its maker's, or sm_90
     #[arg(long)]
     arch: Option<Architecture>,
-    /// Trace every workgroup, and fail if anything goes unchecked
+    /// Also run each launch on the adapter, for its time and a timeline
+    #[arg(long)]
+    time: bool,
+    /// Check every workgroup, and fail if anything goes unchecked
     #[arg(long)]
     exact: bool,
-    /// Fail on this rule's advice
+    /// Fail on this rule's advice and notes
     #[arg(long, value_name = "RULE", value_parser = rule_parser(), value_delimiter = ',', ignore_case = true)]
     deny: Vec<Rule>,
     /// Drop this rule's findings, or only those about one variable
@@ -83,13 +86,14 @@ impl Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let job = arguments.job.read(Forms::BenchmarkAndSarif, arguments.probe.as_deref().as_slice())?;
+    let mut job = arguments.job.read(Forms::BenchmarkAndSarif, arguments.probe.as_deref().as_slice())?;
+    job.is_timed |= arguments.time;
     let options = arguments.options()?;
     let gpu = arguments.job.open_gpu()?;
     interrupt::watch_for_hangs(&gpu, &job);
-    let prepared = job.prepare(&gpu)?;
+    let prepared = job.prepare()?;
     tell_notes(prepared.notes());
-    let finished = prepared.profile(&options)?;
+    let finished = prepared.profile(&gpu, &options)?;
     tell_notes(&finished.notes);
     let profile = finished.result;
     if let Some(timeline) = &profile.timeline {

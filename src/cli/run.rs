@@ -17,17 +17,27 @@ pub struct Arguments {
     /// Time this many more runs, each from the same inputs, and report their median and interval
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
     repeat: Option<u32>,
+    /// Run on the CPU, with no adapter, for features and subgroup sizes that yours lacks
+    #[arg(long, conflicts_with_all = ["repeat", "budget", "adapter", "tuning"])]
+    emulate: bool,
+    /// The lanes of an emulated subgroup: 4, 8, 16, 32, 64 or 128
+    #[arg(long, value_name = "N", default_value_t = 32, requires = "emulate")]
+    subgroup_size: u32,
     #[command(flatten)]
     job: JobArguments,
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
     let job = arguments.job.read(Forms::Benchmark, &[])?;
-    let gpu = arguments.job.open_gpu()?;
-    interrupt::watch_for_hangs(&gpu, &job);
-    let prepared = job.prepare(&gpu)?;
+    let prepared = job.prepare()?;
     tell_notes(prepared.notes());
-    let finished = prepared.run_repeatedly(arguments.repeat.unwrap_or(0))?;
+    let finished = if arguments.emulate {
+        prepared.emulate(arguments.subgroup_size)?
+    } else {
+        let gpu = arguments.job.open_gpu()?;
+        interrupt::watch_for_hangs(&gpu, &job);
+        prepared.run_repeatedly(&gpu, arguments.repeat.unwrap_or(0))?
+    };
     tell_notes(&finished.notes);
     arguments.job.save_trace(&finished.result.timeline)?;
     arguments.job.deliver(&job, Report::Run(finished.result))

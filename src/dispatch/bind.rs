@@ -125,7 +125,7 @@ impl<'a> Bindings<'a> {
                     let problem = "managed memory cannot be recorded into your encoder; use `run`";
                     return Err(Error::binding(&variable.name, problem));
                 }
-                BoundResource::Sampler(sampler) => Some(Handle::Sampler(sampler.clone())),
+                BoundResource::Sampler(sampler) => Some(Handle::Sampler(sampler.handle.clone())),
                 BoundResource::Texture(texture) => Some(bindings.add_texture(dispatch, index, texture)?),
                 BoundResource::Value(value) => {
                     let seen = &value[..resource.bytes_seen_by(variable) as usize];

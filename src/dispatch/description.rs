@@ -48,7 +48,7 @@ pub(crate) enum BoundResource {
     },
     Value(Arc<[u8]>),
     Texture(ImageRange),
-    Sampler(wgpu::Sampler),
+    Sampler(crate::memory::Sampler),
 }
 
 impl Grid {
@@ -69,21 +69,6 @@ impl BoundResource {
             Self::Value(bytes) => bytes.len() as u64,
             Self::Texture(texture) => texture.bytes(),
             Self::Sampler(_) => 0,
-        }
-    }
-
-    /// Whether they have any memory in common.
-    pub(crate) fn overlaps(&self, other: &Self) -> bool {
-        fn meet<T: Ord>(a: &Range<T>, b: &Range<T>) -> bool {
-            a.start < b.end && b.start < a.end
-        }
-        match (self, other) {
-            (Self::Buffer(a), Self::Buffer(b)) => a.shares_allocation(b) && meet(&a.byte_range(), &b.byte_range()),
-            (Self::Managed { id: a, .. }, Self::Managed { id: b, .. }) => a == b,
-            (Self::Texture(a), Self::Texture(b)) => {
-                a.image.texture == b.image.texture && meet(&a.levels, &b.levels) && meet(&a.layers, &b.layers)
-            }
-            _ => false,
         }
     }
 

@@ -92,11 +92,12 @@ fn advise_huge_pages(start: *mut u8, bytes: usize) {
 #[cfg(not(target_os = "linux"))]
 fn advise_huge_pages(_start: *mut u8, _bytes: usize) {}
 
-/// `len` zero bytes to load a large array into. It is refused if the system lacks the memory, where `vec!` would
+/// `len` zeros to load a large array into. It is refused if the system lacks the memory, where `vec!` would
 /// abort or be killed later, and it is fast to fill.
-pub(crate) fn zeroed_bytes(len: usize) -> Result<Vec<u8>> {
-    ensure_available(len as u64)?;
-    let mut zeros = bytemuck::try_zeroed_vec(len).map_err(|()| Error::out_of_memory(len as u64, "host memory"))?;
+pub(crate) fn zeroed_vec<T: bytemuck::Zeroable>(len: usize) -> Result<Vec<T>> {
+    let bytes = (len as u64).saturating_mul(size_of::<T>() as u64);
+    ensure_available(bytes)?;
+    let mut zeros = bytemuck::try_zeroed_vec(len).map_err(|()| Error::out_of_memory(bytes, "host memory"))?;
     prefer_huge_pages(&mut zeros);
     Ok(zeros)
 }

@@ -94,8 +94,6 @@ pub(crate) struct Quirks {
     pub(crate) blocks_in_submit: bool,
     /// It compiles a pipeline at its first dispatch.
     pub(crate) compiles_at_dispatch: bool,
-    /// A workgroup that waits for another may spin for as long as the system keeps the other's thread off the cores.
-    pub(crate) spins_for_long: bool,
     /// The answers of self-tests, each found when first needed.
     pub(crate) cuts_loops: OnceLock<bool>,
     pub(crate) host_atomics: OnceLock<bool>,
@@ -108,7 +106,6 @@ impl Quirks {
             may_cut_loops: is_cpu_driver,
             blocks_in_submit: is_cpu_driver,
             compiles_at_dispatch: is_cpu_driver,
-            spins_for_long: is_cpu_driver,
             cuts_loops: OnceLock::new(),
             host_atomics: OnceLock::new(),
         }

@@ -21,6 +21,7 @@ pub struct Job {
     /// The file that it was read from.
     pub(crate) path: PathBuf,
     pub(crate) is_all_managed: bool,
+    pub(crate) is_timed: bool,
     pub(crate) timeout: Option<Duration>,
 }
 
@@ -74,6 +75,7 @@ impl Job {
             fill: None,
             path: path.into(),
             is_all_managed: false,
+            is_timed: false,
             timeout: None,
         }
     }
@@ -94,6 +96,12 @@ impl Job {
     /// Uses managed memory for every array, and not only for those that are too large to bind.
     pub fn in_managed_memory(mut self) -> Self {
         self.is_all_managed = true;
+        self
+    }
+
+    /// Has a profile also run each launch on the adapter, for its time and a timeline.
+    pub fn timed(mut self) -> Self {
+        self.is_timed = true;
         self
     }
 

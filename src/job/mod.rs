@@ -5,16 +5,18 @@
 //!
 //! let gpu = gpumem::Gpu::open()?;
 //! let job = Job::open("examples/passes.toml")?.without_saves();
-//! let finished = job.prepare(&gpu)?.run()?;
+//! let finished = job.prepare()?.run(&gpu)?;
 //! assert_eq!(finished.read::<f32>("z")?[..2], [0.0, 20.0]);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
 pub(crate) mod data;
 mod description;
+mod emulated;
 mod error;
 mod execute;
 pub(crate) mod files;
+mod host;
 pub(crate) mod notation;
 mod passes_file;
 mod prepare;

@@ -1,21 +1,20 @@
 //! A job with its kernels parsed and its inputs read, before anything runs.
 
+use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 
 use super::data::{Input, Output};
 use super::description::{Job, Pass, PassGrid};
 use super::error::JobError;
-use super::supply::{Supply, Uses, volume};
+use super::supply::{Loaded, Supply, Uses, volume};
 use crate::gpu::Gpu;
 use crate::launch::{Kernel, Launch};
-use crate::shader::Entry;
+use crate::shader::{Entry, KernelId, Shader};
 
 /// A job whose kernels, inputs and outputs have been checked, ready to run or to profile.
 pub struct PreparedJob<'a> {
-    pub(super) gpu: &'a Gpu,
     pub(super) job: &'a Job,
     pub(super) passes: Vec<PreparedPass<'a>>,
     pub(super) supplies: BTreeMap<String, Supply>,
@@ -25,18 +24,23 @@ pub struct PreparedJob<'a> {
 
 pub(super) struct PreparedPass<'a> {
     pub(super) pass: &'a Pass,
-    pub(super) entry: Arc<Entry>,
-    kernel: Kernel,
+    pub(super) entry: Entry,
+    pub(super) id: KernelId,
+    /// As any adapter might take it.
+    shader: Shader,
+    /// As the adapter at hand does, once it is needed.
+    kernel: OnceCell<Kernel>,
 }
 
 impl<'a> PreparedPass<'a> {
-    fn new(gpu: &Gpu, pass: &'a Pass) -> Result<Self> {
-        let kernel = gpu.kernel(pass.source.clone())?;
-        let declared = || kernel.shader().variable_names();
+    fn new(pass: &'a Pass) -> Result<Self> {
+        let shader = Shader::parse(pass.source.clone(), naga::valid::Capabilities::all())?;
+        let declared = || shader.variable_names();
         if let Some(unknown) = pass.aliases.keys().find(|name| !declared().any(|known| known == *name)) {
             bail!("{} has no variable `{unknown}`; it has {}", pass.source.name(), list(declared()));
         }
-        let entry = configure(&kernel, pass).reflect()?;
+        let overrides = Vec::from_iter(pass.overrides.clone());
+        let entry = shader.entry(pass.entry.as_deref(), &overrides)?;
         if let Some(text) = &pass.ambiguous_grid
             && !entry.reads_y_or_z()
         {
@@ -47,12 +51,26 @@ impl<'a> PreparedPass<'a> {
                 text.replace(',', "x")
             );
         }
-        Ok(Self { pass, entry, kernel })
+        let id = KernelId::new(&pass.source, &entry.name, &overrides);
+        Ok(Self { pass, entry, id, shader, kernel: OnceCell::new() })
     }
 
-    /// The launch, less its arguments and grid.
-    pub(super) fn launch<'b>(&self) -> Launch<'b> {
-        configure(&self.kernel, self.pass)
+    /// The launch, less its arguments and grid. A job only ever has one `gpu`.
+    pub(super) fn launch<'b>(&self, gpu: &Gpu) -> Result<Launch<'b>> {
+        let kernel = match self.kernel.get() {
+            Some(kernel) => kernel,
+            None => {
+                let kernel = gpu.kernel(self.pass.source.clone())?;
+                self.kernel.get_or_init(|| kernel)
+            }
+        };
+        let launch = self.pass.entry.iter().fold(kernel.launch(), |launch, entry| launch.entry(entry));
+        Ok(self.pass.overrides.iter().fold(launch, |launch, (name, value)| launch.set(name, *value)))
+    }
+
+    pub(super) fn written_names(&self) -> Vec<&str> {
+        let written = self.entry.variables.iter().filter(|variable| variable.written);
+        written.map(|variable| self.buffer_of(&variable.name)).collect()
     }
 
     /// The name of what is bound to `variable`.
@@ -71,11 +89,6 @@ impl<'a> PreparedPass<'a> {
     }
 }
 
-fn configure<'a>(kernel: &Kernel, pass: &Pass) -> Launch<'a> {
-    let launch = pass.entry.iter().fold(kernel.launch(), |launch, entry| launch.entry(entry));
-    pass.overrides.iter().fold(launch, |launch, (name, value)| launch.set(name, *value))
-}
-
 pub(super) fn list<'a>(names: impl Iterator<Item = &'a str>) -> String {
     let names: BTreeSet<String> = names.map(|name| format!("`{name}`")).collect();
     if names.is_empty() { "none".into() } else { Vec::from_iter(names).join(", ") }
@@ -83,35 +96,36 @@ pub(super) fn list<'a>(names: impl Iterator<Item = &'a str>) -> String {
 
 impl Job {
     /// Reads the inputs, and finds all that would stop the job, such as an output that cannot be written.
-    pub fn prepare<'a>(&'a self, gpu: &'a Gpu) -> Result<PreparedJob<'a>, JobError> {
-        PreparedJob::new(gpu, self).map_err(JobError)
+    pub fn prepare(&self) -> Result<PreparedJob<'_>, JobError> {
+        PreparedJob::new(self).map_err(JobError)
     }
 }
 
 impl<'a> PreparedJob<'a> {
-    fn new(gpu: &'a Gpu, job: &'a Job) -> Result<Self> {
+    fn new(job: &'a Job) -> Result<Self> {
         job.check_saves()?;
-        let passes = job.passes.iter().map(|pass| PreparedPass::new(gpu, pass)).collect::<Result<Vec<_>>>()?;
+        let passes = job.passes.iter().map(PreparedPass::new).collect::<Result<Vec<_>>>()?;
         let uses = uses_by_name(&passes);
         check_names(job, &passes, &uses)?;
         if job.fill.is_none() {
             check_all_bound(job, &uses)?;
         }
         let mut notes = Vec::new();
-        let mut supplies = BTreeMap::new();
+        let mut inputs = BTreeMap::new();
         for ((name, uses), seed) in uses.iter().zip(1..) {
-            supplies.insert(name.clone(), uses.supply(gpu, job, name, seed, &mut notes)?);
+            inputs.insert(name.clone(), uses.load(job, name, seed, &mut notes)?);
         }
         let mut outputs = Vec::new();
         for (name, path) in &job.saves {
-            let Some(Supply::Memory { form, contents, .. }) = supplies.get(name) else {
-                bail!("cannot save `{name}`: the kernels use only {}", list(supplies.keys().map(String::as_str)));
+            let Some(Loaded::Memory { form, contents, .. }) = inputs.get(name) else {
+                bail!("cannot save `{name}`: the kernels use only {}", list(inputs.keys().map(String::as_str)));
             };
             let output = Output::plan(path, form, contents, uses[name].threads)
                 .with_context(|| format!("cannot save `{name}` as {}", path.display()))?;
             outputs.push((name.as_str(), output));
         }
-        Ok(Self { gpu, job, passes, supplies, outputs, notes })
+        let supplies = inputs.into_iter().map(|(name, loaded)| (name, loaded.into())).collect();
+        Ok(Self { job, passes, supplies, outputs, notes })
     }
 
     /// What was converted in the inputs, and which were left zero.
@@ -140,8 +154,7 @@ fn check_names(job: &Job, passes: &[PreparedPass<'_>], uses: &BTreeMap<String, U
             bail!("no pass uses the indirect counts `{name}`; give counts that no kernel computes as `groups`");
         }
     }
-    let declared =
-        passes.iter().flat_map(|pass| pass.kernel.shader().variable_names().map(|name| pass.buffer_of(name)));
+    let declared = passes.iter().flat_map(|pass| pass.shader.variable_names().map(|name| pass.buffer_of(name)));
     let declared: Vec<&str> = declared.collect();
     if let Some(unknown) = job.inputs.keys().find(|name| !declared.contains(&name.as_str())) {
         bail!("no kernel has a variable `{unknown}`; there are {}", list(declared.into_iter()));

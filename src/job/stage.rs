@@ -5,11 +5,10 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::data::Contents;
 use super::description::PassGrid;
 use super::prepare::{PreparedPass, list};
 use super::result::ManagedUse;
-use super::supply::{Supply, is_parameter};
+use super::supply::{Supply, SupplyUse, is_parameter};
 use crate::gpu::Gpu;
 use crate::launch::{Argument, Launch};
 use crate::managed::ManagedBuffer;
@@ -46,7 +45,7 @@ impl Allocation {
         let limit_bytes = gpu.limits().max_storage_buffer_binding_size.min(gpu.limits().max_buffer_size);
         Ok(match supply {
             Supply::Sampler(filter, address) => Self::Sampler(gpu.sampler(*filter, *address)?),
-            Supply::Memory { contents: Contents { texture: Some((format, size)), .. }, .. } => {
+            Supply::Memory { texture: Some((format, size)), .. } => {
                 let channel_bytes = format.block_copy_size(None).unwrap_or(0) / u32::from(format.components());
                 match channel_bytes {
                     1 => Self::Texture8(gpu.texture(*format, size)?),
@@ -54,12 +53,12 @@ impl Allocation {
                     _ => Self::Texture32(gpu.texture(*format, size)?),
                 }
             }
-            Supply::Memory { contents, is_array: true, .. }
-                if is_all_managed || contents.bytes.len() as u64 > limit_bytes =>
+            Supply::Memory { bytes, uses: SupplyUse { is_array: true, .. }, .. }
+                if is_all_managed || bytes.len() as u64 > limit_bytes =>
             {
-                Self::Managed(gpu.managed(contents.bytes.len())?)
+                Self::Managed(gpu.managed(bytes.len())?)
             }
-            Supply::Memory { contents, .. } => Self::Buffer(gpu.alloc(contents.bytes.len())?),
+            Supply::Memory { bytes, .. } => Self::Buffer(gpu.alloc(bytes.len())?),
         })
     }
 
@@ -130,7 +129,7 @@ impl Stage {
         for (name, supply) in supplies {
             let mut allocation =
                 Allocation::new(gpu, &supply, is_all_managed).with_context(|| format!("cannot make `{name}`"))?;
-            if let Supply::Memory { contents: Contents { bytes, .. }, is_written, is_parameter, .. } = supply {
+            if let Supply::Memory { bytes, uses: SupplyUse { is_written, is_parameter, .. }, .. } = supply {
                 if (is_written && will_repeat) || is_parameter {
                     stage.kept_inputs.insert(name.clone(), KeptInput { bytes: bytes.clone(), is_written });
                 }
@@ -173,8 +172,8 @@ impl Stage {
     }
 
     /// The launch with its grid, or with the name of the buffer from which the GPU will read that.
-    fn with_grid<'p, 'l>(&self, prepared: &'p PreparedPass<'_>) -> Result<(Launch<'l>, Option<&'p String>)> {
-        let launch = prepared.launch();
+    fn with_grid<'p, 'l>(&self, gpu: &Gpu, prepared: &'p PreparedPass<'_>) -> Result<(Launch<'l>, Option<&'p String>)> {
+        let launch = prepared.launch(gpu)?;
         Ok(match &prepared.pass.grid {
             PassGrid::Groups(groups) => (launch.groups(*groups), None),
             PassGrid::Threads(threads) => (launch.threads(*threads), None),
@@ -189,8 +188,8 @@ impl Stage {
         })
     }
 
-    pub(super) fn launch(&mut self, prepared: &PreparedPass<'_>) -> Result<Launch<'_>> {
-        let (mut launch, counts_name) = self.with_grid(prepared)?;
+    pub(super) fn launch(&mut self, gpu: &Gpu, prepared: &PreparedPass<'_>) -> Result<Launch<'_>> {
+        let (mut launch, counts_name) = self.with_grid(gpu, prepared)?;
         for (name, allocation) in &mut self.allocations {
             let is_counts = counts_name == Some(name);
             let variables = prepared.entry.variables.iter();

@@ -1,24 +1,44 @@
 //! What each named buffer, texture or sampler starts as.
 
 use anyhow::{Context, Result, bail, ensure};
-use wgpu::{AddressMode, FilterMode};
+use wgpu::{AddressMode, FilterMode, TextureFormat};
 
 use super::data::{Contents, Form, Input, Pattern};
 use super::description::Job;
-use crate::gpu::Gpu;
 use crate::shader::{Resource, Space, Variable};
 
+/// No adapter takes a larger buffer that is not an array.
+const MAX_FIXED_BYTES: u64 = 4 << 30;
+
 pub(super) enum Supply {
-    Memory {
-        form: Box<Form>,
-        contents: Contents,
-        is_written: bool,
-        /// Only runtime-sized arrays can be managed memory, and so be of any size.
-        is_array: bool,
-        /// Whether a kernel takes it as a uniform or an immediate.
-        is_parameter: bool,
-    },
+    Memory { bytes: Vec<u8>, texture: Option<(TextureFormat, Vec<u32>)>, uses: SupplyUse },
     Sampler(FilterMode, AddressMode),
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct SupplyUse {
+    pub(super) is_written: bool,
+    /// Only runtime-sized arrays can be managed memory, and so be of any size.
+    pub(super) is_array: bool,
+    /// Whether a kernel takes it as a uniform or an immediate.
+    pub(super) is_parameter: bool,
+}
+
+/// An input as it was read, which also tells how to save it.
+pub(super) enum Loaded {
+    Memory { form: Box<Form>, contents: Contents, uses: SupplyUse },
+    Sampler(FilterMode, AddressMode),
+}
+
+impl From<Loaded> for Supply {
+    fn from(loaded: Loaded) -> Self {
+        match loaded {
+            Loaded::Memory { contents: Contents { bytes, texture, .. }, uses, .. } => {
+                Self::Memory { bytes, texture, uses }
+            }
+            Loaded::Sampler(filter, address) => Self::Sampler(filter, address),
+        }
+    }
 }
 
 /// Everything that the passes do with one name.
@@ -67,14 +87,7 @@ impl Uses<'_> {
     }
 
     /// Reads or generates the input of `name`, and adds to `notes` what its user should know of that.
-    pub(super) fn supply(
-        &self,
-        gpu: &Gpu,
-        job: &Job,
-        name: &str,
-        seed: u64,
-        notes: &mut Vec<String>,
-    ) -> Result<Supply> {
+    pub(super) fn load(&self, job: &Job, name: &str, seed: u64, notes: &mut Vec<String>) -> Result<Loaded> {
         let forms = self.forms().with_context(|| format!("cannot bind `{name}`"))?;
         let given = job.inputs.get(name);
         let input = given.cloned().unwrap_or_else(|| self.filler(job.fill.unwrap_or(Pattern::Zeros), forms.first()));
@@ -82,7 +95,7 @@ impl Uses<'_> {
             let Input::Sampler(filter, address) = input else {
                 bail!("`{name}` is a sampler; bind it to linear or nearest")
             };
-            return Ok(Supply::Sampler(filter, address));
+            return Ok(Loaded::Sampler(filter, address));
         };
         ensure!(
             input.is_untyped() || others.iter().all(|other| form.agrees_with(other)),
@@ -90,7 +103,7 @@ impl Uses<'_> {
              give each its own `bind`"
         );
         let is_array = self.variables.iter().copied().all(is_array);
-        let limit_bytes = if is_array { u64::MAX } else { gpu.limits().max_buffer_size };
+        let limit_bytes = if is_array { u64::MAX } else { MAX_FIXED_BYTES };
         let contents =
             input.load(form, seed, limit_bytes).with_context(|| format!("cannot bind `{name}` to {input}"))?;
         if !contents.notes.is_empty() {
@@ -99,12 +112,11 @@ impl Uses<'_> {
         if given.is_none() && matches!(&input, Input::Generated(Pattern::Zeros, extents) if extents.is_empty()) {
             notes.push(format!("`{name}` is left zero; if it holds a size, bind it, or the kernel may do nothing"));
         }
-        Ok(Supply::Memory {
-            form: Box::new(form.clone()),
-            contents,
+        let uses = SupplyUse {
             is_written: self.variables.iter().any(|variable| variable.written),
             is_array,
             is_parameter: self.variables.iter().copied().any(is_parameter),
-        })
+        };
+        Ok(Loaded::Memory { form: Box::new(form.clone()), contents, uses })
     }
 }

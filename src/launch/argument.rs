@@ -141,6 +141,6 @@ impl<'a, T: Pod> From<&'a mut Texture<T>> for Argument<'a> {
 
 impl From<&Sampler> for Argument<'_> {
     fn from(sampler: &Sampler) -> Self {
-        Self::shared(BoundResource::Sampler(sampler.0.clone()), None)
+        Self::shared(BoundResource::Sampler(sampler.clone()), None)
     }
 }

@@ -30,14 +30,14 @@ extents!(i32, u32, u64, usize);
 
 impl Extent {
     /// The workgroups of `size` that cover this many invocations.
-    pub(super) fn covering_groups(self, size: [u32; 3]) -> Result<[u32; 3]> {
+    pub(crate) fn covering_groups(self, size: [u32; 3]) -> Result<[u32; 3]> {
         let cover =
             |axis: usize| if self.0[axis] < 0 { -1 } else { (self.0[axis] - 1).div_euclid(size[axis].into()) + 1 };
         Self(std::array::from_fn(cover)).as_groups(size).map_err(|_| self.refusal())
     }
 
     /// This many workgroups of `size`.
-    pub(super) fn as_groups(self, size: [u32; 3]) -> Result<[u32; 3]> {
+    pub(crate) fn as_groups(self, size: [u32; 3]) -> Result<[u32; 3]> {
         let mut groups = [0; 3];
         for axis in 0..3 {
             groups[axis] = u32::try_from(self.0[axis]).map_err(|_| self.refusal())?;

@@ -21,6 +21,11 @@ impl Element {
     }
 }
 
+/// As [`check`], for bytes that are already in `layout`.
+pub(crate) fn check_untyped(bytes: u64, layout: &Layout) -> Result<(), String> {
+    check(None, bytes, layout, false)
+}
+
 /// Checks `bytes` of `element`s against `layout`, and explains a mismatch in terms of both.
 pub(super) fn check(
     element: Option<Element>,

@@ -11,5 +11,6 @@ mod stream;
 pub use argument::Argument;
 pub use builder::Launch;
 pub use extent::Extent;
+pub(crate) use fit::check_untyped;
 pub use kernel::Kernel;
 pub use stream::Chunk;

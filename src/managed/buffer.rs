@@ -37,12 +37,6 @@ impl ManagedMemory {
         Self { gpu: gpu.clone(), bytes: store.bytes, id: registry::insert(store, own_budget) }
     }
 
-    /// A copy of the buffer `id`, which a launch may spoil.
-    pub(crate) fn duplicate(gpu: &Gpu, id: ManagedId) -> Result<Self> {
-        let twin = registry::check_out(id, gpu.timeout())?.duplicate()?;
-        Ok(Self::new(gpu, twin, None))
-    }
-
     pub(crate) fn resource(&self) -> BoundResource {
         BoundResource::Managed { id: self.id, bytes: self.bytes }
     }
@@ -50,6 +44,14 @@ impl ManagedMemory {
     fn check_out(&self) -> Result<Checkout> {
         registry::check_out(self.id, self.gpu.timeout())
     }
+}
+
+/// Copies the whole of the buffer `id`, which nothing may write meanwhile.
+pub(crate) fn read(gpu: &Gpu, id: ManagedId, target: &mut [u8]) -> Result<()> {
+    let lent = registry::check_out(id, gpu.timeout())?.lend(&(0..target.len() as u64), AccessKind::Read, 1)?;
+    let bytes = lent.wait()?;
+    // SAFETY: these pages are clean, and the launch that the caller profiles has borrowed the buffer.
+    copy(unsafe { bytes.as_ref() }, target).map(drop)
 }
 
 impl Drop for ManagedMemory {

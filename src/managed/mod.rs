@@ -22,5 +22,5 @@ pub use buffer::ManagedBuffer;
 pub use options::{Advice, Location, ManagedOptions};
 pub use statistics::{Migrations, Residency};
 
-pub(crate) use buffer::ManagedMemory;
+pub(crate) use buffer::read;
 pub(crate) use run::{run, time};

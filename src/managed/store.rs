@@ -194,11 +194,6 @@ impl Store {
         Ok(())
     }
 
-    /// A store with the same contents and advice.
-    pub(super) fn duplicate(&mut self) -> Result<Self> {
-        self.successor(Home::new(self.bytes, 0)?, ElementLayout::WORDS.stride_bytes)
-    }
-
     /// A store over `home`, which may be this one's own, with this one's contents and advice.
     fn successor(&mut self, home: Home, stride_bytes: u64) -> Result<Self> {
         let whole = self.recall(&(0..self.bytes), AccessKind::Read)?;

@@ -112,28 +112,6 @@ impl Image {
         }
         self.check_copyable()
     }
-
-    /// A texture like this one, with the same texels.
-    pub(crate) fn duplicate(&self) -> Result<Arc<Self>> {
-        let original = &self.texture;
-        let levels = original.mip_level_count();
-        let texture = create_texture(&self.gpu, original.format(), original.dimension(), original.size(), levels)?;
-        let twin = Self::new(&self.gpu, texture);
-        let accesses = [
-            self.tracker.access(0..levels.into(), AccessKind::Read),
-            twin.tracker.access(0..levels.into(), AccessKind::Overwrite),
-        ];
-        self.gpu.submit(&accesses, |encoder| {
-            for mip_level in 0..levels {
-                encoder.copy_texture_to_texture(
-                    wgpu::TexelCopyTextureInfo { mip_level, ..original.as_image_copy() },
-                    wgpu::TexelCopyTextureInfo { mip_level, ..twin.texture.as_image_copy() },
-                    original.size().mip_level_size(mip_level, original.dimension()),
-                );
-            }
-        })?;
-        Ok(twin)
-    }
 }
 
 impl ImageRange {

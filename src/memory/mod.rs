@@ -44,3 +44,4 @@ pub(crate) use host::HostMemory;
 pub(crate) use identity::{Dependent, Identity};
 pub(crate) use image::ImageRange;
 pub(crate) use region::{Memory, Region, within};
+pub(crate) use texture::Sampling;

@@ -74,6 +74,11 @@ impl Region {
         self.offset_bytes..self.offset_bytes + self.bytes
     }
 
+    /// What wgpu lets be done with it, unless it is host memory.
+    pub(crate) fn usage(&self) -> Option<wgpu::BufferUsages> {
+        if let Memory::Device(memory) = &self.memory { Some(memory.buffer.usage()) } else { None }
+    }
+
     pub(crate) fn shares_allocation(&self, other: &Self) -> bool {
         self.memory.identity().id == other.memory.identity().id
     }

@@ -20,11 +20,22 @@ pub struct Texture<T> {
 
 /// How a kernel samples a texture, like `cudaTextureDesc`.
 #[derive(Clone, Debug)]
-pub struct Sampler(pub(crate) wgpu::Sampler);
+pub struct Sampler {
+    pub(crate) handle: wgpu::Sampler,
+    /// wgpu does not tell this of a caller's own.
+    pub(crate) sampling: Option<Sampling>,
+}
+
+/// One filter and one address mode for all axes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Sampling {
+    pub(crate) filter: wgpu::FilterMode,
+    pub(crate) address: wgpu::AddressMode,
+}
 
 impl From<wgpu::Sampler> for Sampler {
     fn from(sampler: wgpu::Sampler) -> Self {
-        Self(sampler)
+        Self { handle: sampler, sampling: None }
     }
 }
 
@@ -64,7 +75,7 @@ impl Gpu {
                 size_of::<T>()
             )));
         }
-        Ok(Texture { image, marker: PhantomData })
+        Ok(Texture::over(image))
     }
 
     /// A sampler with one filter and one address mode for all axes.
@@ -77,11 +88,18 @@ impl Gpu {
             min_filter: filter,
             ..Default::default()
         };
-        self.guarded(|| Sampler(self.device().create_sampler(&descriptor)))
+        self.guarded(|| Sampler {
+            handle: self.device().create_sampler(&descriptor),
+            sampling: Some(Sampling { filter, address }),
+        })
     }
 }
 
 impl<T: Pod> Texture<T> {
+    pub(crate) fn over(image: Arc<Image>) -> Self {
+        Self { image, marker: PhantomData }
+    }
+
     /// Width, height and depth in texels.
     pub fn size(&self) -> [u32; 3] {
         self.image.size()

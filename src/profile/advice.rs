@@ -9,22 +9,22 @@ use crate::shader::access::Step;
 /// Nsight Compute advises from this share of wasted work on.
 const LEAST_SHARE: f64 = 0.1;
 /// Up to a vector's worth, compilers index an array with selects.
-const LARGEST_IN_REGISTERS_BYTES: u32 = 16;
+const LARGEST_IN_REGISTERS_BYTES: u64 = 16;
 
 /// Whether the variable of each site lives in local memory: some index into it depends on data or on the lane.
 pub(super) fn in_local_memory(subject: &Subject<'_>, tallies: &[Tally]) -> Vec<bool> {
-    let mut places = vec![false; subject.legend.places.len()];
+    let mut variables = vec![false; subject.program.variables.len()];
     (0..tallies.len())
         .filter(|site| forces_local_memory(subject, *site, &tallies[*site]))
-        .for_each(|site| places[subject.site(site).0.place] = true);
-    subject.legend.sites.iter().map(|site| places[site.place]).collect()
+        .for_each(|site| variables[subject.site(site).0.variable] = true);
+    subject.program.sites.iter().map(|site| variables[site.variable]).collect()
 }
 
 fn forces_local_memory(subject: &Subject<'_>, site: usize, tally: &Tally) -> bool {
-    let (site, place) = subject.site(site);
+    let (site, variable) = subject.site(site);
     let is_array = site.path.iter().any(|step| matches!(step, Step::Index { is_array: true, .. }));
-    let is_large = place.bytes.is_some_and(|bytes| bytes > LARGEST_IN_REGISTERS_BYTES);
-    place.space == MemorySpace::Local
+    let is_large = variable.bytes > LARGEST_IN_REGISTERS_BYTES;
+    variable.space == MemorySpace::Local
         && is_array
         && is_large
         && tally.counts.requests > 0
@@ -71,14 +71,14 @@ fn apart(lanes: &LaneOffsets) -> String {
 }
 
 fn uncoalesced(subject: &Subject<'_>, index: usize, tally: &Tally) -> Option<Finding> {
-    let (site, place) = subject.site(index);
+    let (site, variable) = subject.site(index);
     let (_, bytes, lanes) = tally.worst.as_ref()?;
     let distance = usual_distance_bytes(lanes);
     let is_element = |step: &Step| matches!(step, Step::Index { stride_bytes, is_array: true, .. } if Some(*stride_bytes) == distance);
     let fix = match distance {
         None => "sort or bin the indices so that neighbouring lanes touch neighbouring elements".into(),
         Some(stride) if site.path.iter().any(is_element) => {
-            format!("a lane moves {bytes} bytes at a time of an element of {stride}; split `{}` into one array for each member", place.name)
+            format!("a lane moves {bytes} bytes at a time of an element of {stride}; split `{}` into one array for each member", variable.name)
         }
         Some(_) => "make the index step by 1 with local_invocation_id.x: swap the roles of x and y, stride a loop by the grid, or turn the data through a tile in shared memory".into(),
     };
@@ -86,7 +86,7 @@ fn uncoalesced(subject: &Subject<'_>, index: usize, tally: &Tally) -> Option<Fin
     let ideal = each(tally.counts.ideal_sectors, tally);
     let message = format!(
         "`{}` takes {sectors} sectors a request where {ideal} would do: {}{}",
-        place.name,
+        variable.name,
         apart(lanes),
         subject.caveat(&[index], false)
     );
@@ -145,10 +145,11 @@ fn serialised(subject: &Subject<'_>, site: usize, tally: &Tally) -> Option<Findi
 }
 
 fn local_array(subject: &Subject<'_>, site: usize, tally: &Tally) -> Finding {
-    let place = subject.site(site).1;
-    let size = Bytes(place.bytes.unwrap_or(0).into());
+    let variable = subject.site(site).1;
+    let size = Bytes(variable.bytes);
     let cause = if tally.varies_by_lane { "differs between lanes" } else { "depends on data" };
-    let message = format!("`{}` ({size}) goes to local memory and not to registers, as this index {cause}", place.name);
+    let message =
+        format!("`{}` ({size}) goes to local memory and not to registers, as this index {cause}", variable.name);
     let fix = "index it only with constants or the counters of short loops, or move it to var<workgroup>".into();
     Finding {
         waste_bytes: tally.counts.moved_bytes,

@@ -1,168 +1,116 @@
-//! Shows each slice of a trace to every analysis, on all cores.
+//! Shows what the emulator does to every check and count.
 
-use std::collections::BTreeMap;
+use naga::{Barrier, Span};
 
-use rayon::prelude::*;
-
-use super::Op;
-use super::races::{Between, Outward, Races, Watch, Within};
-use super::replay::{Divergence, GroupTrace, MAX_LANES, Request, TraceObserver, lanes_in, replay};
-use super::traffic::{self, Tally};
+use super::checks::barriers::Divergences;
+use super::checks::bounds::Strays;
+use super::checks::hazards::Taints;
+use super::checks::races::{LaunchRecords, RaceDetector, Races, Watch};
+use super::checks::uninitialized::{EarlyReads, WriteTracker};
+use super::traffic::{Tally, TrafficCounter};
+use crate::emulate::{Mask, Observer, OutOfBounds, Program, Request, Stop, Taint};
 use crate::hardware::Architecture;
-use crate::shader::sites::Legend;
 
-/// The first access out of bounds at a site, and how many there were.
-#[derive(Clone, Copy)]
-pub(super) struct OutOfBounds {
-    pub(super) group: u64,
-    pub(super) invocation: u32,
-    pub(super) index: u32,
-    pub(super) depth: u8,
-    pub(super) count: u64,
-}
-
-/// What the analyses have seen.
+/// What has been seen of some workgroups.
 #[derive(Default)]
 pub(super) struct Evidence {
     /// By site.
     pub(super) tallies: Vec<Tally>,
-    /// By site, and whether a `select` discarded the value.
-    pub(super) out_of_bounds: BTreeMap<(usize, bool), OutOfBounds>,
-    /// By the barrier's place in the source, with the first workgroup.
-    pub(super) divergences: BTreeMap<Option<usize>, (u64, Divergence)>,
     pub(super) races: Races,
+    pub(super) strays: Strays,
+    pub(super) divergences: Divergences,
+    pub(super) early_reads: EarlyReads,
+    pub(super) taints: Taints,
+    /// The workgroups that ran to their end.
     pub(super) groups: u64,
-    /// The width of the warps.
-    pub(super) lanes: u32,
+    /// The first that did not, and why.
+    pub(super) stopped: Option<(u64, Stop)>,
+    pub(super) work: u64,
 }
 
 impl Evidence {
-    fn new(legend: &Legend, lanes: u32) -> Self {
-        Self { tallies: vec![Tally::default(); legend.sites.len()], lanes, ..Self::default() }
-    }
-
-    fn add_out_of_bounds(&mut self, key: (usize, bool), outside: OutOfBounds) {
-        self.out_of_bounds.entry(key).and_modify(|known| known.count += outside.count).or_insert(outside);
-    }
-
-    fn merge(&mut self, later: Self) {
+    pub(super) fn merge(&mut self, later: Self) {
+        self.tallies.resize(later.tallies.len(), Tally::default());
         self.tallies.iter_mut().zip(later.tallies).for_each(|(tally, later)| tally.merge(later));
-        later.out_of_bounds.into_iter().for_each(|(key, outside)| self.add_out_of_bounds(key, outside));
-        for (key, divergence) in later.divergences {
-            self.divergences.entry(key).or_insert(divergence);
-        }
         self.races.merge(later.races);
+        self.strays.merge(later.strays);
+        self.divergences.merge(later.divergences);
+        self.early_reads.merge(later.early_reads);
+        self.taints.merge(later.taints);
         self.groups += later.groups;
-        self.lanes = later.lanes;
+        self.stopped = self.stopped.or(later.stopped);
+        self.work += later.work;
     }
 }
 
-/// One thread's analyses of a run of workgroups.
-struct Worker<'a> {
-    legend: &'a Legend,
-    arch: &'a Architecture,
-    group: u64,
-    within: Within<'a>,
-    evidence: Evidence,
-}
-
-impl TraceObserver for Worker<'_> {
-    fn request(&mut self, request: &Request) {
-        traffic::count(request, self.legend, self.arch, &mut self.evidence.tallies[request.site]);
-        self.within.request(request, self.legend.sites[request.site].op == Op::Store);
-        for lane in lanes_in(request.out_of_bounds) {
-            let invocation = request.first_invocation + lane as u32;
-            let index = request.offsets[lane];
-            let depth = request.depths[lane];
-            self.evidence.add_out_of_bounds(
-                (request.site, request.discarded >> lane & 1 == 1),
-                OutOfBounds { group: self.group, invocation, index, depth, count: 1 },
-            );
-        }
-    }
-
-    fn barrier(&mut self, orders: naga::Barrier) {
-        self.within.barrier(orders);
-    }
-
-    fn divergence(&mut self, divergence: Divergence) {
-        self.evidence
-            .divergences
-            .entry(divergence.span.to_range().map(|range| range.start))
-            .or_insert((self.group, divergence));
-    }
-}
-
+/// One thread's observers.
 pub(super) struct Analysis<'a> {
-    legend: &'a Legend,
-    arch: &'a Architecture,
-    watch: &'a Watch,
-    between: Between<'a>,
-    /// The last slice's touches, which are checked between workgroups while the next is replayed.
-    unchecked: Vec<Outward>,
-    spare: Vec<Outward>,
-    evidence: Evidence,
+    program: &'a Program,
+    group: u64,
+    traffic: TrafficCounter<'a>,
+    races: RaceDetector<'a>,
+    writes: WriteTracker<'a>,
+    pub(super) evidence: Evidence,
 }
 
 impl<'a> Analysis<'a> {
-    pub(super) fn new(legend: &'a Legend, arch: &'a Architecture, watch: &'a Watch, invocations: u32) -> Self {
-        let between = Between::new(watch, legend.places.len(), invocations);
+    pub(super) fn new(
+        program: &'a Program,
+        arch: &'a Architecture,
+        watch: &'a Watch,
+        records: &'a LaunchRecords,
+    ) -> Self {
         Self {
-            legend,
-            arch,
-            watch,
-            between,
-            unchecked: Vec::new(),
-            spare: Vec::new(),
-            evidence: Evidence::new(legend, arch.lanes),
+            program,
+            group: 0,
+            traffic: TrafficCounter::new(program, arch),
+            races: RaceDetector::new(program, watch, records),
+            writes: WriteTracker::new(program),
+            evidence: Evidence::default(),
         }
     }
 
-    /// Takes workgroups in ascending order, each with its linear index.
-    pub(super) fn add(&mut self, groups: &[(u64, GroupTrace<'_>)]) {
-        let Some((_, first)) = groups.first() else { return };
-        let lanes =
-            if self.legend.uses_subgroups { first.subgroup_size().min(MAX_LANES as u32) } else { self.arch.lanes };
-        let legend = self.legend;
-        let arch = self.arch;
-        let watch = self.watch;
-        let work = |(groups, outward): (&[(u64, GroupTrace<'_>)], Outward)| -> (Evidence, Outward) {
-            let mut worker = Worker {
-                legend,
-                arch,
-                group: 0,
-                within: Within::new(watch, lanes, outward),
-                evidence: Evidence::new(legend, lanes),
-            };
-            for &(group, trace) in groups {
-                worker.group = group;
-                worker.within.start(group);
-                replay(trace, legend, lanes as usize, &mut worker);
-                worker.within.end();
-            }
-            (
-                Evidence { races: worker.within.races, groups: groups.len() as u64, ..worker.evidence },
-                worker.within.outward,
-            )
-        };
-        let shares = groups.par_chunks(groups.len().div_ceil(4 * rayon::current_num_threads()));
-        let mut spare = std::mem::take(&mut self.spare);
-        spare.resize_with(shares.len(), Outward::default);
-        let ((), shares): (_, Vec<_>) = rayon::join(|| self.check_between(), || shares.zip(spare).map(work).collect());
-        for (evidence, outward) in shares {
-            self.evidence.merge(evidence);
-            self.unchecked.push(outward);
+    /// Starts on workgroups that follow those of `earlier`.
+    pub(super) fn begin(&mut self, earlier: &Evidence) {
+        self.traffic.begin(&earlier.tallies);
+    }
+
+    pub(super) fn finish(&mut self) -> Evidence {
+        Evidence {
+            tallies: self.traffic.finish(),
+            races: std::mem::take(&mut self.races.races),
+            early_reads: std::mem::take(&mut self.writes.early_reads),
+            ..std::mem::take(&mut self.evidence)
         }
     }
+}
 
-    fn check_between(&mut self) {
-        self.unchecked.iter().for_each(|outward| self.between.check(outward));
-        self.spare.append(&mut self.unchecked);
+impl Observer for Analysis<'_> {
+    fn start_workgroup(&mut self, group: u64) {
+        self.group = group;
+        self.races.start_workgroup(group);
+        self.writes.start_workgroup(group);
     }
 
-    pub(super) fn finish(mut self) -> Evidence {
-        self.check_between();
-        self.evidence.races.merge(self.between.races);
-        self.evidence
+    fn traffic(&mut self, request: &Request<'_>) {
+        self.traffic.request(request);
+    }
+
+    fn ordering(&mut self, request: &Request<'_>) {
+        self.races.request(request);
+        self.writes.request(request);
+    }
+
+    fn out_of_bounds(&mut self, access: OutOfBounds) {
+        self.evidence.strays.add(self.group, access);
+    }
+
+    fn barrier(&mut self, orders: Barrier, span: Span, arrived: &Mask) {
+        self.races.barrier(orders, arrived);
+        self.evidence.divergences.barrier(self.program, self.group, orders, span, arrived);
+    }
+
+    fn taint(&mut self, taint: &Taint) {
+        self.evidence.taints.add(self.group, taint);
     }
 }

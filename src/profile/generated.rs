@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::*;
 use crate::gpu::Gpu;
-use crate::shader::rewrite::trace::{ROOM, TRACE};
 
 const INVOCATIONS: u32 = 80;
 const GROUPS: u32 = 3;
@@ -190,7 +189,6 @@ fn outputs_and_counts_equal_the_reference() {
         let wgsl = writer.lines.join("\n");
         let data = gpu.upload(&data).unwrap();
         let mut plain = gpu.alloc::<u32>(outputs.len()).unwrap();
-        let mut traced = gpu.alloc::<u32>(outputs.len()).unwrap();
         let kernel = gpu.kernel(&wgsl).unwrap();
         let launch = || kernel.launch().bind("data", &data).groups(GROUPS);
         let options = Options { arch: "sm_90".parse().ok(), exact: true, ..Options::default() };
@@ -201,15 +199,7 @@ fn outputs_and_counts_equal_the_reference() {
         });
         assert_eq!(found.collect::<BTreeMap<_, _>>(), expected, "seed {seed}:\n{wgsl}");
         assert!(profile.passed(), "seed {seed}: {:?}", profile.findings);
-
-        // With so few rows that the trace overflows, which must harm nothing.
-        let dispatch = launch().bind("out", &mut traced).dispatch().unwrap();
-        let program = dispatch.program.rewritten(trace(dispatch.entry()).unwrap().0).unwrap();
-        let rows = gpu.alloc::<u32>(outputs.len() * 4).unwrap();
-        let added =
-            [(TRACE.into(), BoundResource::Buffer(rows.region)), (ROOM.into(), BoundResource::value([0_u32, 4]))];
-        dispatch.rebound(program, &added).unwrap().run().unwrap();
-        assert_eq!([plain.to_vec().unwrap(), traced.to_vec().unwrap()], [outputs.clone(), outputs], "seed {seed}");
+        assert_eq!(plain.to_vec().unwrap(), outputs, "seed {seed}");
     }
     assert!(divergent_requests > 200, "{divergent_requests}");
 }

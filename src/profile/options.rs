@@ -14,16 +14,18 @@ const DEFAULT_PATIENCE: Duration = Duration::from_secs(5);
 pub struct Options {
     /// Whose rules to count by. By default the adapter's own, or else a recent one of its maker's, or else `sm_90`.
     pub arch: Option<Architecture>,
-    /// Trace every workgroup however long it takes, and make whatever is [`Rule::Incomplete`] an error.
+    /// Check every workgroup however long it takes, and make whatever is [`Rule::Incomplete`] an error.
     pub exact: bool,
-    /// Otherwise, how long tracing may take. A larger launch is sampled.
+    /// Otherwise, about how long checking may take on two cores. A larger launch is sampled, the same way on any machine.
     pub patience: Duration,
     /// Findings to drop: all of a rule, or only those about one variable.
     pub allow: Vec<(Rule, Option<String>)>,
-    /// Rules whose advice counts as an error.
+    /// Rules whose advice and notes count as an error.
     pub deny: Vec<Rule>,
     /// Variables that hold made-up data, which findings then name as a possible cause.
     pub generated: Vec<String>,
+    /// Those of them whose size is made up too, so that it means nothing if parts go unwritten.
+    pub filled: Vec<String>,
     /// A map of this adapter: it gives the peak rate, and the banks where none are published.
     pub map: Option<Map>,
 }
@@ -37,6 +39,7 @@ impl Default for Options {
             allow: Vec::new(),
             deny: Vec::new(),
             generated: Vec::new(),
+            filled: Vec::new(),
             map: None,
         }
     }
@@ -63,10 +66,7 @@ impl Options {
         };
         findings.retain(|finding| !is_allowed(finding));
         for finding in findings {
-            let is_open = finding.rule == Rule::Incomplete;
-            if (is_open && self.exact)
-                || (self.deny.contains(&finding.rule) && (is_open || finding.severity == Severity::Advice))
-            {
+            if (finding.rule == Rule::Incomplete && self.exact) || self.deny.contains(&finding.rule) {
                 finding.severity = Severity::Error;
             }
         }

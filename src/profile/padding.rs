@@ -59,9 +59,9 @@ pub(super) fn best(subject: &Subject<'_>, site: usize, tallies: &[Tally]) -> Opt
     let conflicts = |moved: &dyn Fn(u32) -> u32| {
         let sites = tallies
             .iter()
-            .zip(&subject.legend.sites)
-            .filter(|(tally, site)| site.place == about.place && !tally.kept.is_empty());
-        let of_site = |(tally, site): (&Tally, &crate::shader::sites::AccessSite)| {
+            .zip(&subject.program.sites)
+            .filter(|(tally, site)| site.variable == about.variable && !tally.kept.is_empty());
+        let of_site = |(tally, site): (&Tally, &crate::emulate::AccessSite)| {
             let replayed = tally.kept.iter().map(|(bytes, lanes)| {
                 let lanes = lanes.iter().map(|(lane, offset)| (*lane, moved(*offset)));
                 f64::from(banks.wavefronts(lanes, bytes.next_power_of_two(), site.op == Op::Load).conflicts)

@@ -10,12 +10,12 @@ use crate::hardware::Occupancy;
 use crate::shader::{KernelId, KernelNames};
 
 /// How one or more kernels use memory. Counts are a model of the source on [`Profile::arch`], not hardware
-/// counters, and cover the traced workgroups.
+/// counters, and cover the workgroups that were checked.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Profile {
-    /// Where the kernels ran.
+    /// Where the kernels ran, or would have.
     pub adapter: AdapterInfo,
     /// Whose code paths were taken. Release 0.1 did not record it, and took those of the adapter's own kind.
     pub tuning: Option<Tuning>,
@@ -25,8 +25,8 @@ pub struct Profile {
     pub workgroups_traced: u64,
     /// All workgroups.
     pub workgroups_launched: u64,
-    /// The time of the plain kernels.
-    pub kernel_seconds: f64,
+    /// The time of the kernels on the adapter, if it ran them all.
+    pub kernel_seconds: Option<f64>,
     /// The adapter's best measured rate of global memory in GB/s, if a map was given.
     pub peak_rate: Option<f64>,
     /// One for each entry point.
@@ -53,14 +53,20 @@ pub struct KernelSummary {
     /// Tells it from the same entry point with other macros or overrides. Release 0.1 did not record it.
     #[serde(default)]
     pub fingerprint: String,
-    /// The time of the plain launches.
-    pub seconds: f64,
+    /// How often it was launched. Release 0.1 did not record it.
+    #[serde(default)]
+    pub calls: u64,
+    /// The time of those launches on the adapter, if it ran them all.
+    pub seconds: Option<f64>,
     /// As in [`Profile`].
     pub workgroups_traced: u64,
     /// As in [`Profile`].
     pub workgroups_launched: u64,
-    /// Lanes in a warp: the model's, or for a kernel that uses subgroups the adapter's.
+    /// Lanes in a warp.
     pub lanes: u32,
+    /// For a kernel that uses subgroups, the widths at which its results were compared.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub widths_compared: Vec<u32>,
     /// `None` where too little is published.
     pub occupancy: Option<Occupancy>,
 }
@@ -191,6 +197,16 @@ pub enum Rule {
     LocalArray,
     LowOccupancy,
     Incomplete,
+    EndlessLoop,
+    OrderDependent,
+    ForwardProgress,
+    SubgroupSize,
+    NonFinite,
+    Overflow,
+    Uninitialized,
+    Portability,
+    Unwritten,
+    NotRun,
 }
 
 impl Rule {
@@ -206,6 +222,16 @@ impl Rule {
             Self::LocalArray => "An invocation's array cannot stay in registers.",
             Self::LowOccupancy => "Few warps fit on an SM.",
             Self::Incomplete => "Something was not checked.",
+            Self::EndlessLoop => "A loop never ends.",
+            Self::OrderDependent => "An atomic is read while others may still change it.",
+            Self::ForwardProgress => "A workgroup waits for another, with no other way out.",
+            Self::SubgroupSize => "The result changes with the width of a subgroup.",
+            Self::NonFinite => "An operation on finite values makes a NaN or an infinity that is stored.",
+            Self::Overflow => "Arithmetic wraps on the way to an index.",
+            Self::Uninitialized => "Workgroup memory is read before anything has written it.",
+            Self::Portability => "The kernel runs here, but not on every GPU or in every browser.",
+            Self::Unwritten => "Nothing writes a part of an output.",
+            Self::NotRun => "An access never ran, and so was not checked.",
         }
     }
 
@@ -221,6 +247,16 @@ impl Rule {
             Self::LocalArray => "It goes to local memory, which is far slower. Index it by constants, or shrink it.",
             Self::LowOccupancy => "Latency is not hidden. Use less shared memory, or another workgroup size.",
             Self::Incomplete => "Faults there go unseen. The finding says what was left out, and why.",
+            Self::EndlessLoop => "The GPU hangs until its driver resets it. Check the loop's step and condition.",
+            Self::OrderDependent => "The value depends on timing. Read it after a barrier, or in a later launch.",
+            Self::ForwardProgress => "Some GPUs hang. Give up after some tries, and compute the value in place.",
+            Self::SubgroupSize => "It is wrong on other GPUs. Take the width from the builtin `subgroup_size`.",
+            Self::NonFinite => "WGSL leaves such results open. Guard the operation, or use a wider type.",
+            Self::Overflow => "The wrong element is used. Reorder the arithmetic, or split the work.",
+            Self::Uninitialized => "It is zero only while the runtime clears it. Write it first.",
+            Self::Portability => "It may be refused, or give other results. The finding says which rule it breaks.",
+            Self::Unwritten => "It keeps what it held. Round the grid up, and check the index in the kernel.",
+            Self::NotRun => "Faults there go unseen. Profile with inputs that reach it.",
         }
     }
 }
@@ -232,7 +268,7 @@ impl Rule {
 pub enum Severity {
     /// The check fails.
     Error,
-    /// The kernel could be faster.
+    /// The kernel could be faster, or may be wrong elsewhere.
     Advice,
     /// Harmless, or a limit of the check.
     Note,
@@ -292,12 +328,20 @@ impl Finding {
         }
     }
 
+    pub(super) fn fixed_by(self, fix: &str) -> Self {
+        Self { fix: Some(fix.into()), ..self }
+    }
+
     fn is_like(&self, other: &Self) -> bool {
         let lines = |finding: &Self| (finding.position.line, finding.other.as_ref().map(|other| other.line));
         (self.rule, self.severity, &self.variable, &self.position.file, lines(self))
             == (other.rule, other.severity, &other.variable, &other.position.file, lines(other))
             && (self.rule != Rule::Incomplete || self.message == other.message)
     }
+}
+
+fn sum_of_times(earlier: Option<f64>, later: Option<f64>) -> Option<f64> {
+    Some(earlier? + later?)
 }
 
 impl Profile {
@@ -316,11 +360,12 @@ impl Profile {
         later.rename_kernels_apart_from(self);
         self.workgroups_traced += later.workgroups_traced;
         self.workgroups_launched += later.workgroups_launched;
-        self.kernel_seconds += later.kernel_seconds;
+        self.kernel_seconds = sum_of_times(self.kernel_seconds, later.kernel_seconds);
         for kernel in later.kernels {
             match self.kernels.iter_mut().find(|known| known.name == kernel.name) {
                 Some(known) => {
-                    known.seconds += kernel.seconds;
+                    known.calls += kernel.calls;
+                    known.seconds = sum_of_times(known.seconds, kernel.seconds);
                     known.workgroups_traced += kernel.workgroups_traced;
                     known.workgroups_launched += kernel.workgroups_launched;
                 }

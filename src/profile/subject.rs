@@ -1,30 +1,20 @@
-//! The kernel that was traced, and the words for its places, elements and invocations.
+//! The kernel that is profiled, and the words for its places, elements and invocations.
 
-use std::collections::HashMap;
-
-use super::{Finding, Options, Position, Rule, Severity};
+use super::options::Options;
+use super::result::{Finding, Position, Rule, Severity};
 use crate::dispatch::position;
+use crate::emulate::{AccessSite, Program, TrackedVariable};
 use crate::hardware::Architecture;
 use crate::shader::access::Step;
-use crate::shader::sites::{AccessSite, Legend, TracedVariable};
 use crate::shader::{Entry, Source};
-
-/// What is bound to a variable.
-#[derive(Clone, Copy, Default)]
-pub(super) struct BoundSize {
-    pub(super) bytes: u64,
-    /// For a texture: its texels along each axis, and the size of one.
-    pub(super) texels: Option<([u32; 3], u32)>,
-}
 
 pub(super) struct Subject<'a> {
     pub(super) source: &'a Source,
     pub(super) entry: &'a Entry,
-    pub(super) legend: &'a Legend,
+    pub(super) program: &'a Program,
     pub(super) arch: &'a Architecture,
     pub(super) options: &'a Options,
     pub(super) groups: [u32; 3],
-    pub(super) bound: HashMap<&'a str, BoundSize>,
 }
 
 /// As many coordinates as the extents need.
@@ -39,6 +29,11 @@ fn coordinates(linear: u64, extents: [u32; 3]) -> String {
 /// Such as `1 more time` or `12 more times`.
 pub(super) fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// Such as ` (12 times in all)`, or nothing for once.
+pub(super) fn again(count: u64) -> String {
+    if count > 1 { format!(" ({count} times in all)") } else { String::new() }
 }
 
 impl Subject<'_> {
@@ -64,13 +59,8 @@ impl Subject<'_> {
         self.position(start.map_or(naga::Span::UNDEFINED, |start| (start..start + self.entry.name.len()).into()))
     }
 
-    pub(super) fn site(&self, site: usize) -> (&AccessSite, &TracedVariable) {
-        let site = &self.legend.sites[site];
-        (site, &self.legend.places[site.place])
-    }
-
-    pub(super) fn extent(&self, place: &TracedVariable) -> BoundSize {
-        self.bound.get(place.name.as_str()).copied().unwrap_or_default()
+    pub(super) fn site(&self, site: usize) -> (&AccessSite, &TrackedVariable) {
+        (&self.program.sites[site], self.program.variable_of(site))
     }
 
     pub(super) fn finding(&self, rule: Rule, severity: Severity, site: usize, message: String, fix: String) -> Finding {
@@ -90,24 +80,37 @@ impl Subject<'_> {
         format!("workgroup {}", coordinates(group, self.groups))
     }
 
+    pub(super) fn invocation_of(&self, invocation: u32, group: u64) -> String {
+        format!("{} of {}", self.invocation(invocation), self.workgroup(group))
+    }
+
     /// Such as `tile[3][4]`, `points[7].x` or `image[(5, 2)]`.
-    pub(super) fn element(&self, site: usize, mut offset_bytes: u32) -> String {
-        let (site, place) = self.site(site);
-        if let Some((size, ..)) = self.extent(place).texels {
-            return format!("{}[{}]", place.name, coordinates((offset_bytes / 4).into(), size));
+    pub(super) fn element(&self, site: usize, mut offset_bytes: u64) -> String {
+        let (site, variable) = self.site(site);
+        if let Some((size, texel_bytes)) = variable.texels {
+            return format!("{}[{}]", variable.name, coordinates(offset_bytes / u64::from(texel_bytes), size));
         }
-        let step = |step: &Step| match step {
-            Step::Member { name, offset_bytes: start } => {
-                offset_bytes = offset_bytes.saturating_sub(*start);
-                format!(".{name}")
+        let mut element = variable.name.clone();
+        for step in &site.path {
+            match step {
+                Step::Member { name, offset_bytes: start } => {
+                    offset_bytes = offset_bytes.saturating_sub((*start).into());
+                    element += &format!(".{name}");
+                }
+                Step::Index { stride_bytes, .. } => {
+                    element += &format!("[{}]", offset_bytes / u64::from(*stride_bytes));
+                    offset_bytes %= u64::from(*stride_bytes);
+                }
             }
-            Step::Index { stride_bytes, .. } => {
-                let index = offset_bytes / stride_bytes;
-                offset_bytes %= stride_bytes;
-                format!("[{index}]")
-            }
-        };
-        place.name.clone() + &site.path.iter().map(step).collect::<String>()
+        }
+        element
+    }
+
+    /// A variable with made-up data on which the value that `site` stores depends.
+    pub(super) fn generated_source(&self, site: usize) -> Option<&String> {
+        let mut sources =
+            self.program.sites[site].value_sources.iter().map(|source| &self.program.variables[*source].name);
+        sources.find(|name| self.options.generated.contains(name))
     }
 
     /// A warning that generated inputs may be to blame, where they may.

@@ -1,10 +1,12 @@
 //! What each request costs under an architecture's rules.
 
-use super::replay::{MAX_LANES, Request, lanes_in};
-use super::{Counts, MemorySpace, Op};
+use super::result::Counts;
+use crate::emulate::{AccessSite, Mask, MemorySpace, Op, Program, Request};
 use crate::hardware::Architecture;
 use crate::shader::access::Piece;
-use crate::shader::sites::Legend;
+
+/// The widest warp of any architecture.
+const MAX_LANES: usize = 64;
 
 /// Requests kept for each shared site, on which paddings are tried.
 const KEPT_REQUESTS: usize = 256;
@@ -66,13 +68,144 @@ fn distinct(keys: impl Iterator<Item = u32>) -> (u32, u32) {
     all.chunk_by(|a, b| a == b).fold((0, 0), |(count, most), same| (count + 1, most.max(same.len() as u32)))
 }
 
-/// Adds `request` to its site's tally. A lane that is out of bounds is active, but touches nothing.
-pub(super) fn count(request: &Request, legend: &Legend, arch: &Architecture, tally: &mut Tally) {
-    let site = &legend.sites[request.site];
-    let space = legend.places[site.place].space;
-    let touching = request.active & !request.out_of_bounds;
+/// The last request at a site, and what it cost. The next is often the same but for a shift, as in a loop.
+#[derive(Clone, Default)]
+struct LastRequest {
+    active: Mask,
+    inside: Mask,
+    /// Of its first lane, within a sector.
+    phase_bytes: u64,
+    /// By invocation, from the offset of the first.
+    distances_bytes: Vec<u32>,
+    counts: Counts,
+    scattered_sectors: u64,
+}
+
+/// One thread's counts of some workgroups.
+pub(super) struct TrafficCounter<'a> {
+    program: &'a Program,
+    arch: &'a Architecture,
+    /// These three are by site.
+    tallies: Vec<Tally>,
+    last_requests: Vec<LastRequest>,
+    requests_to_keep: Vec<usize>,
+}
+
+/// One warp's part of a request. Lanes are bits.
+struct WarpRequest<'a> {
+    active: u64,
+    touching: u64,
+    offsets: &'a [u64],
+}
+
+impl<'a> TrafficCounter<'a> {
+    pub(super) fn new(program: &'a Program, arch: &'a Architecture) -> Self {
+        let last_requests = vec![LastRequest::default(); program.sites.len()];
+        Self { program, arch, tallies: Vec::new(), last_requests, requests_to_keep: Vec::new() }
+    }
+
+    /// Starts on workgroups that follow those counted in `earlier`, which may be empty.
+    pub(super) fn begin(&mut self, earlier: &[Tally]) {
+        let sites = self.program.sites.len();
+        self.tallies = vec![Tally::default(); sites];
+        self.last_requests.iter_mut().for_each(|last| last.active = Mask::default());
+        let keeps_requests =
+            |site| self.program.variable_of(site).space == MemorySpace::Shared && self.arch.banks.is_some();
+        let room = |site: usize| KEPT_REQUESTS - earlier.get(site).map_or(0, |tally| tally.kept.len());
+        self.requests_to_keep = (0..sites).map(|site| if keeps_requests(site) { room(site) } else { 0 }).collect();
+    }
+
+    pub(super) fn finish(&mut self) -> Vec<Tally> {
+        std::mem::take(&mut self.tallies)
+    }
+
+    pub(super) fn request(&mut self, request: &Request<'_>) {
+        let tally = &mut self.tallies[request.site];
+        let last = &mut self.last_requests[request.site];
+        let room = self.requests_to_keep[request.site];
+        let first_bytes = request.offsets[request.inside.span().start];
+        let phase_bytes = first_bytes % u64::from(self.arch.sector_bytes);
+        last.distances_bytes.resize(request.offsets.len(), 0);
+        let has_moved = replace_distances(&mut last.distances_bytes, request, first_bytes);
+        let is_alike = !has_moved
+            && last.phase_bytes == phase_bytes
+            && last.active == *request.active
+            && last.inside == *request.inside;
+        if is_alike && tally.kept.len() >= room {
+            tally.counts += last.counts;
+            tally.scattered_sectors += last.scattered_sectors;
+            return;
+        }
+        let counts_before = std::mem::take(&mut tally.counts);
+        let scattered_before = std::mem::take(&mut tally.scattered_sectors);
+        let site = &self.program.sites[request.site];
+        let space = self.program.variables[site.variable].space;
+        let width = self.arch.lanes as usize;
+        let span = request.active.span();
+        for first in (span.start / width * width..span.end).step_by(width) {
+            let [active, touching] = [request.active, request.inside].map(|mask| mask.warp(first, width) as u64);
+            if active != 0 {
+                count(
+                    &WarpRequest { active, touching, offsets: &request.offsets[first..] },
+                    site,
+                    space,
+                    self.arch,
+                    room,
+                    tally,
+                );
+            }
+        }
+        last.active = *request.active;
+        last.inside = *request.inside;
+        last.phase_bytes = phase_bytes;
+        last.counts = tally.counts;
+        last.scattered_sectors = tally.scattered_sectors;
+        tally.counts += counts_before;
+        tally.scattered_sectors += scattered_before;
+    }
+}
+
+/// Tells whether any changed.
+fn replace_distances(distances_bytes: &mut [u32], request: &Request<'_>, first_bytes: u64) -> bool {
+    let mut changes = 0;
+    let mut replace = |distance: &mut u32, offset: u64| {
+        let new = offset.wrapping_sub(first_bytes) as u32;
+        changes |= std::mem::replace(distance, new) ^ new;
+    };
+    let span = request.inside.span();
+    if request.inside.is_dense() {
+        distances_bytes[span.clone()]
+            .iter_mut()
+            .zip(&request.offsets[span])
+            .for_each(|(distance, offset)| replace(distance, *offset));
+    } else {
+        request.inside.for_each(|lane| replace(&mut distances_bytes[lane], request.offsets[lane]));
+    }
+    changes != 0
+}
+
+fn lanes_in(mut bits: u64) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let lane = (bits != 0).then(|| bits.trailing_zeros() as usize)?;
+        bits &= bits - 1;
+        Some(lane)
+    })
+}
+
+/// Adds `request` to its site's tally, which keeps up to `room` requests. A lane that is out of bounds is active, but
+/// touches nothing.
+fn count(
+    request: &WarpRequest<'_>,
+    site: &AccessSite,
+    space: MemorySpace,
+    arch: &Architecture,
+    room: usize,
+    tally: &mut Tally,
+) {
+    let touching = request.touching;
     for &Piece { offset_bytes, bytes } in &site.pieces {
-        let lanes = || lanes_in(touching).map(|lane| (lane as u32, request.offsets[lane] + offset_bytes));
+        let lanes =
+            || lanes_in(touching).map(|lane| (lane as u32, (request.offsets[lane] as u32).wrapping_add(offset_bytes)));
         let offsets = || lanes().map(|(_, offset)| offset);
         let asked_bytes = touching.count_ones() * bytes;
         let sector_bits = arch.sector_bytes.ilog2();
@@ -111,7 +244,7 @@ pub(super) fn count(request: &Request, legend: &Legend, arch: &Architecture, tal
                 let wavefronts = banks.wavefronts(lanes(), bytes.next_power_of_two(), site.op == Op::Load);
                 counts.wavefronts = wavefronts.total.into();
                 counts.conflicts = wavefronts.conflicts.into();
-                if tally.kept.len() < KEPT_REQUESTS {
+                if tally.kept.len() < room {
                     tally.kept.push((bytes, lanes().collect()));
                 }
                 (wavefronts.total, 4 * banks.count)

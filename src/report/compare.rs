@@ -130,7 +130,10 @@ impl<'a> RunFigures<'a> {
         if let Report::Profile(profile) = report
             && let Some(kernel) = profile.kernels.iter().find(|k| k.workgroups_traced == 0 && k.workgroups_launched > 0)
         {
-            return Err(CompareError(format!("{name} has no counts for `{}`, which was not traced", kernel.name)));
+            return Err(CompareError(format!(
+                "{name} has no counts for `{}`, of which no workgroup was checked to its end",
+                kernel.name
+            )));
         }
         Ok(Self { name, report, adapter, figures })
     }

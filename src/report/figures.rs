@@ -134,10 +134,10 @@ fn of_map(map: &Map) -> Vec<Figure> {
 fn of_profile(profile: &Profile) -> Vec<Figure> {
     let scale = profile.workgroups_launched as f64 / profile.workgroups_traced.max(1) as f64;
     let conditions = format!("{}, {}", profile.arch, if scale > 1.0 { "sampled" } else { "exact" });
-    let time =
-        Figure { noise: f64::INFINITY, ..exact("kernel".into(), "s", profile.kernel_seconds, Better::Lower, "") };
+    let time = |seconds| Figure { noise: f64::INFINITY, ..exact("kernel".into(), "s", seconds, Better::Lower, "") };
     let errors = profile.findings.iter().filter(|finding| finding.severity == Severity::Error).count();
-    let mut figures = vec![time, exact("errors".into(), "", errors as f64, Better::Lower, "")];
+    let mut figures = Vec::from_iter(profile.kernel_seconds.map(time));
+    figures.push(exact("errors".into(), "", errors as f64, Better::Lower, ""));
     for space in
         [MemorySpace::Global, MemorySpace::Shared, MemorySpace::Constant, MemorySpace::Local, MemorySpace::Texture]
     {

@@ -1,6 +1,6 @@
 //! The result of `gpumem profile`: summary, source, guide and timeline.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use serde_json::json;
 
@@ -8,7 +8,7 @@ use super::csv::Tidy;
 use super::document::{Describe, Part, table, word};
 use super::timeline::summary_table;
 use crate::hardware::{Bytes, Seconds, significant};
-use crate::profile::{Counts, Finding, KernelSummary, MemorySpace, Op, Position, Profile, Severity, Site};
+use crate::profile::{Counts, Finding, KernelSummary, MemorySpace, Op, Position, Profile, Rule, Severity, Site};
 use crate::shader::{Excerpt, Location};
 
 /// More findings than this are only counted on a screen.
@@ -76,35 +76,39 @@ fn kernel_parts(profile: &Profile, kernel: &KernelSummary) -> Vec<Part> {
             .map(|site| site.counts)
             .sum::<Counts>()
     };
-    let rate = |counts: Counts| counts.asked_bytes as f64 * scale / seconds / 1e9;
+    let rate = |counts: Counts| seconds.map(|seconds| counts.asked_bytes as f64 * scale / seconds / 1e9);
     let spaces =
         [MemorySpace::Global, MemorySpace::Shared, MemorySpace::Constant, MemorySpace::Local, MemorySpace::Texture];
     let rows = spaces.into_iter().map(|space| (space, in_space(space))).filter(|(_, counts)| counts.requests > 0).map(
         |(space, counts)| {
-            [
+            let mut row = vec![
                 word(space),
                 counts.requests.to_string(),
                 Bytes(counts.asked_bytes).to_string(),
                 Bytes(counts.moved_bytes).to_string(),
-                significant(rate(counts)),
-            ]
+            ];
+            row.extend(rate(counts).map(significant));
+            row
         },
     );
     let mut facts = Vec::from_iter(kernel.occupancy.as_ref().map(|occupancy| {
         let bound = if occupancy.block.registers.is_none() { ", if registers allow" } else { "" };
         format!("Occupancy: {}{bound}.", super::occupancy::summary(occupancy))
     }));
-    facts.extend(profile.peak_rate.map(|peak| {
-        let share = 100.0 * rate(in_space(MemorySpace::Global)) / peak;
+    facts.extend(profile.peak_rate.zip(rate(in_space(MemorySpace::Global))).map(|(peak, rate)| {
+        let share = 100.0 * rate / peak;
         format!(
             "It asks global memory for {share:.0}% of the measured peak of {} GB/s; caches can take that past 100%.",
             significant(peak)
         )
     }));
+    let mut header = vec!["Space", "Requests", "Asked for", "Moved"];
+    header.extend(seconds.map(|_| "GB/s asked"));
+    let time = seconds.map(|seconds| format!("{}, ", Seconds(seconds))).unwrap_or_default();
     let coverage = if traced == launched { format!("all {launched}") } else { format!("{traced} of {launched}") };
     vec![
-        Part::Heading(format!("{name}: {}, {coverage} workgroups traced", Seconds(*seconds))),
-        table(&["Space", "Requests", "Asked for", "Moved", "GB/s asked"], 1, rows),
+        Part::Heading(format!("{name}: {time}{coverage} workgroups checked")),
+        table(&header, 1, rows),
         Part::Note(facts.join(" ")),
     ]
 }
@@ -139,11 +143,22 @@ fn verdict(profile: &Profile) -> String {
         count(Severity::Advice),
         count(Severity::Note)
     );
-    match (profile.findings.is_empty(), profile.workgroups_traced == profile.workgroups_launched) {
-        (true, true) => "No findings, with every workgroup checked.".into(),
-        (_, true) => counts,
-        (_, false) => format!("{counts} Not every workgroup was checked."),
+    let mut sentences = vec![if profile.findings.is_empty() { "No findings.".into() } else { counts }];
+    sentences.push(match profile.workgroups_traced == profile.workgroups_launched {
+        true => "Every workgroup was checked, on this input.".into(),
+        false => {
+            format!("Only {} of {} workgroups were checked.", profile.workgroups_traced, profile.workgroups_launched)
+        }
+    });
+    let widths = BTreeSet::from_iter(profile.kernels.iter().flat_map(|kernel| &kernel.widths_compared));
+    if !widths.is_empty() {
+        let widths = Vec::from_iter(widths.into_iter().map(u32::to_string)).join(", ");
+        sentences.push(format!("Results were compared for subgroups of {widths} lanes."));
     }
+    if profile.findings.iter().any(|finding| finding.rule == Rule::NotRun) {
+        sentences.push("Some accesses never ran.".into());
+    }
+    sentences.join(" ")
 }
 
 impl Describe for Profile {

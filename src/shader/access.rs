@@ -7,14 +7,14 @@ use super::rewrite::Value;
 
 /// A function with the types of its expressions.
 #[derive(Clone, Copy)]
-pub(super) struct Typed<'a> {
-    pub(super) module: &'a Module,
-    pub(super) function: &'a Function,
-    pub(super) info: &'a FunctionInfo,
+pub(crate) struct Typed<'a> {
+    pub(crate) module: &'a Module,
+    pub(crate) function: &'a Function,
+    pub(crate) info: &'a FunctionInfo,
 }
 
 /// One step from a variable towards the part of it that is accessed.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Step {
     Member {
         name: String,
@@ -29,32 +29,30 @@ pub(crate) enum Step {
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Index {
+pub(crate) enum Index {
     Constant(u32),
     Computed(Value),
 }
 
 #[derive(Clone)]
-pub(super) struct ChainLink {
-    /// What is indexed.
-    pub(super) base: Value,
-    pub(super) index: Index,
-    pub(super) step: Step,
+pub(crate) struct ChainLink {
+    pub(crate) index: Index,
+    pub(crate) step: Step,
 }
 
 /// A pointer or value, as a root and the indexing of it, outermost first.
-pub(super) struct AccessChain {
-    pub(super) root: Value,
-    pub(super) links: Vec<ChainLink>,
+pub(crate) struct AccessChain {
+    pub(crate) root: Value,
+    pub(crate) links: Vec<ChainLink>,
 }
 
-impl Typed<'_> {
-    pub(super) fn type_of(&self, value: Value) -> &TypeInner {
+impl<'a> Typed<'a> {
+    pub(crate) fn type_of(&self, value: Value) -> &'a TypeInner {
         self.info[value].ty.inner_with(&self.module.types)
     }
 
     /// What a pointer points to; any other type as it is.
-    pub(super) fn pointee(&self, value: Value) -> TypeInner {
+    pub(crate) fn pointee(&self, value: Value) -> TypeInner {
         match *self.type_of(value) {
             TypeInner::Pointer { base, .. } => self.module.types[base].inner.clone(),
             TypeInner::ValuePointer { size: Some(size), scalar, .. } => TypeInner::Vector { size, scalar },
@@ -63,7 +61,7 @@ impl Typed<'_> {
         }
     }
 
-    pub(super) fn chain(&self, mut value: Value) -> AccessChain {
+    pub(crate) fn chain(&self, mut value: Value) -> AccessChain {
         let mut links = Vec::new();
         loop {
             let (base, index) = match self.function.expressions[value] {
@@ -81,7 +79,7 @@ impl Typed<'_> {
                     Step::Index { stride_bytes, len, is_array: matches!(other, TypeInner::Array { .. }) }
                 }
             };
-            links.push(ChainLink { base, index, step });
+            links.push(ChainLink { index, step });
             value = base;
         }
         links.reverse();
@@ -90,7 +88,7 @@ impl Typed<'_> {
 }
 
 /// The stride and length of an array, vector or matrix.
-fn repetition(module: &Module, inner: &TypeInner) -> Option<(u32, Option<u32>)> {
+pub(crate) fn repetition(module: &Module, inner: &TypeInner) -> Option<(u32, Option<u32>)> {
     Some(match *inner {
         TypeInner::Array { size, stride, .. } => match size.resolve(module.to_ctx()) {
             Ok(naga::proc::IndexableLength::Known(len)) => (stride, Some(len)),
@@ -105,7 +103,7 @@ fn repetition(module: &Module, inner: &TypeInner) -> Option<(u32, Option<u32>)> 
 }
 
 /// The types of the parts of a composite, each with its offset. Empty for a scalar.
-pub(super) fn parts(module: &Module, inner: &TypeInner) -> Vec<(u32, TypeInner)> {
+pub(crate) fn parts(module: &Module, inner: &TypeInner) -> Vec<(u32, TypeInner)> {
     let element = match *inner {
         TypeInner::Struct { ref members, .. } => {
             return members.iter().map(|m| (m.offset, module.types[m.ty].inner.clone())).collect();
@@ -120,7 +118,7 @@ pub(super) fn parts(module: &Module, inner: &TypeInner) -> Vec<(u32, TypeInner)>
 }
 
 /// What one machine instruction moves, relative to the start of an access.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Piece {
     pub(crate) offset_bytes: u32,
     pub(crate) bytes: u32,
@@ -129,10 +127,6 @@ pub(crate) struct Piece {
 const WIDEST_PIECE_BYTES: u32 = 16;
 
 impl AccessChain {
-    pub(super) fn computed(&self) -> impl Iterator<Item = Value> + '_ {
-        self.links.iter().filter_map(|link| if let Index::Computed(index) = link.index { Some(index) } else { None })
-    }
-
     /// The part of the offset that is the same for every access.
     pub(super) fn constant_bytes(&self) -> u32 {
         let bytes = |link: &ChainLink| match (&link.step, link.index) {
@@ -143,37 +137,31 @@ impl AccessChain {
         self.links.iter().map(bytes).fold(0, u32::wrapping_add)
     }
 
-    /// The largest power of two, up to 16, that every computed part of the offset is a multiple of.
-    pub(super) fn alignment_bytes(&self) -> u32 {
-        let stride = |link: &ChainLink| match (&link.step, link.index) {
-            (Step::Index { stride_bytes, .. }, Index::Computed(_)) => *stride_bytes,
-            _ => 0,
-        };
-        1 << self.links.iter().map(stride).fold(WIDEST_PIECE_BYTES, |all, stride| all | stride).trailing_zeros()
+    pub(crate) fn computed(&self) -> impl Iterator<Item = Value> + '_ {
+        self.links.iter().filter_map(|link| if let Index::Computed(index) = link.index { Some(index) } else { None })
     }
+}
 
-    /// A value of type `inner` in pieces, each within one block that is aligned in every access.
-    pub(super) fn pieces(&self, module: &Module, inner: &TypeInner) -> Vec<Piece> {
-        let alignment = self.alignment_bytes();
-        let start = self.constant_bytes() % WIDEST_PIECE_BYTES;
-        let mut pieces = Vec::<Piece>::new();
-        let mut unsplit = vec![(0, inner.clone())];
-        while let Some((offset_bytes, inner)) = unsplit.pop() {
-            let (TypeInner::Scalar(scalar) | TypeInner::Atomic(scalar)) = inner else {
-                unsplit.extend(
-                    parts(module, &inner).into_iter().rev().map(|(within, part)| (offset_bytes + within, part)),
-                );
-                continue;
-            };
-            let bytes = scalar.width.into();
-            match pieces
-                .last_mut()
-                .filter(|last| (start + last.offset_bytes) / alignment == (start + offset_bytes) / alignment)
-            {
-                Some(last) => last.bytes = offset_bytes + bytes - last.offset_bytes,
-                None => pieces.push(Piece { offset_bytes, bytes }),
-            }
+/// A value of type `inner` in pieces, each within one block that is aligned in every access. `strides_bytes` has the
+/// bits of every computed index's stride, and `constant_bytes` is the rest of the offset.
+pub(crate) fn pieces(module: &Module, inner: &TypeInner, strides_bytes: u32, constant_bytes: u32) -> Vec<Piece> {
+    let alignment = 1 << (strides_bytes | WIDEST_PIECE_BYTES).trailing_zeros();
+    let start = constant_bytes % WIDEST_PIECE_BYTES;
+    let mut pieces = Vec::<Piece>::new();
+    let mut unsplit = vec![(0, inner.clone())];
+    while let Some((offset_bytes, inner)) = unsplit.pop() {
+        let (TypeInner::Scalar(scalar) | TypeInner::Atomic(scalar)) = inner else {
+            unsplit.extend(parts(module, &inner).into_iter().rev().map(|(within, part)| (offset_bytes + within, part)));
+            continue;
+        };
+        let bytes = scalar.width.into();
+        match pieces
+            .last_mut()
+            .filter(|last| (start + last.offset_bytes) / alignment == (start + offset_bytes) / alignment)
+        {
+            Some(last) => last.bytes = offset_bytes + bytes - last.offset_bytes,
+            None => pieces.push(Piece { offset_bytes, bytes }),
         }
-        pieces
     }
+    pieces
 }

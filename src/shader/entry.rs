@@ -258,17 +258,23 @@ impl Entry {
         self.variables.iter().find(|variable| variable.name == name)
     }
 
+    /// A helper, or with `None` the entry point.
+    pub(crate) fn typed(&self, function: Option<Handle<Function>>) -> Typed<'_> {
+        let module = &self.module;
+        match function {
+            Some(handle) => Typed { module, function: &module.functions[handle], info: &self.info[handle] },
+            None => Typed { module, function: &module.entry_points[0].function, info: self.info.get_entry_point(0) },
+        }
+    }
+
+    pub(crate) fn nests_deeply(&self) -> bool {
+        self.nests_deeply
+    }
+
     /// Callees before callers, and last the entry point, which has no handle.
     pub(super) fn functions(&self) -> impl Iterator<Item = (Option<Handle<Function>>, Typed<'_>)> {
-        let module = &self.module;
-        let helpers = module
-            .functions
-            .iter()
-            .map(move |(handle, function)| (Some(handle), Typed { module, function, info: &self.info[handle] }));
-        helpers.chain([(
-            None,
-            Typed { module, function: &module.entry_points[0].function, info: self.info.get_entry_point(0) },
-        )])
+        let helpers = self.module.functions.iter().map(|(handle, _)| Some(handle));
+        helpers.chain([None]).map(|handle| (handle, self.typed(handle)))
     }
 
     fn any_statement(&self, wanted: impl Fn(&Statement) -> bool) -> bool {
@@ -336,31 +342,38 @@ impl Entry {
 
     /// Whether a loop reads a storage atomic, and so may be waiting for another workgroup.
     pub(crate) fn may_spin(&self) -> bool {
+        // By function, callees first.
         let mut readers = Vec::new();
         let mut spins = false;
         for (_, typed) in self.functions() {
-            let is_storage_atomic = |pointer| match typed.function.expressions[root(typed.function, pointer)] {
-                Expression::GlobalVariable(global) => {
-                    matches!(
-                        (self.module.global_variables[global].space, typed.pointee(pointer)),
-                        (AddressSpace::Storage { .. }, TypeInner::Atomic(_))
-                    )
-                }
-                _ => false,
-            };
             let mut reads_any = false;
             walk(&typed.function.body, false, &mut |statement, _, in_loop| {
-                let reads = match *statement {
-                    Statement::Emit(ref range) => range.clone().any(|value| matches!(typed.function.expressions[value], Expression::Load { pointer } if is_storage_atomic(pointer))),
-                    Statement::Atomic { pointer, result: Some(result), .. } => typed.info[result].ref_count > 0 && is_storage_atomic(pointer),
+                let reads = match statement {
                     Statement::Call { function, .. } => readers[function.index()],
-                    _ => false,
+                    other => reads_storage_atomic(typed, other),
                 };
-                reads_any = reads_any || reads;
-                spins = spins || (reads && in_loop);
+                reads_any |= reads;
+                spins |= reads && in_loop;
             });
             readers.push(reads_any);
         }
         spins
+    }
+}
+
+fn reads_storage_atomic(typed: Typed<'_>, statement: &Statement) -> bool {
+    let expressions = &typed.function.expressions;
+    let is_storage_atomic = |pointer| {
+        let Expression::GlobalVariable(global) = expressions[root(typed.function, pointer)] else { return false };
+        matches!(typed.module.global_variables[global].space, AddressSpace::Storage { .. })
+            && matches!(typed.pointee(pointer), TypeInner::Atomic(_))
+    };
+    let loads_one = |value| matches!(expressions[value], Expression::Load { pointer } if is_storage_atomic(pointer));
+    match *statement {
+        Statement::Emit(ref values) => values.clone().any(loads_one),
+        Statement::Atomic { pointer, result: Some(result), .. } => {
+            typed.info[result].ref_count > 0 && is_storage_atomic(pointer)
+        }
+        _ => false,
     }
 }

@@ -1,8 +1,6 @@
 //! Where the values in a function come from and go to.
 
-use std::collections::HashSet;
-
-use naga::{AddressSpace, Block, Expression, Function, GatherMode, Module, SampleLevel, Span, Statement};
+use naga::{Block, Expression, Function, GatherMode, SampleLevel, Span, Statement};
 
 use super::rewrite::Value;
 
@@ -107,37 +105,40 @@ pub(super) fn root(function: &Function, mut value: Value) -> Value {
 
 /// A `select` on the way of a value, and the condition under which it passes the value on.
 #[derive(Clone, Copy)]
-pub(super) struct Gate {
-    pub(super) select: Value,
-    pub(super) condition: Value,
-    pub(super) open_if: bool,
+pub(crate) struct Gate {
+    pub(crate) select: Value,
+    pub(crate) condition: Value,
+    pub(crate) open_if: bool,
 }
 
 /// More ways than this from one load are not followed.
 const MAX_WAYS: usize = 8;
 
 /// The uses of each expression in one function.
-pub(super) struct Flow {
+pub(crate) struct Flow {
     /// Where every way from a value to a statement passes a `select`: those ways, each in order.
     gates: Vec<Option<Vec<Vec<Gate>>>>,
     first_use: Vec<Span>,
-    /// Whether it depends on something read from a buffer, a texture or shared memory.
-    from_data: Vec<bool>,
+    uses: Vec<Uses>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Uses {
+    all: u32,
+    as_base: u32,
 }
 
 impl Flow {
-    pub(super) fn of(module: &Module, function: &Function) -> Self {
+    pub(crate) fn of(function: &Function) -> Self {
         let count = function.expressions.len();
         let mut gates = vec![Some(Vec::new()); count];
         let mut first_use = vec![Span::UNDEFINED; count];
-        let mut stores = Vec::new();
+        let mut uses = vec![Uses::default(); count];
         walk(&function.body, false, &mut |statement, span, _| {
             for operand in statement_operands(statement) {
                 gates[operand.index()] = None;
                 first_use[operand.index()] = span;
-            }
-            if let Statement::Store { pointer, value } = statement {
-                stores.push((root(function, *pointer), *value));
+                uses[operand.index()].all += 1;
             }
         });
         for (user, expression) in function.expressions.iter().rev() {
@@ -145,6 +146,10 @@ impl Flow {
             gates[user.index()].take_if(|ways| ways.is_empty() || ways.len() > MAX_WAYS);
             for (position, operand) in operands(expression).into_iter().enumerate() {
                 first_use[operand.index()] = function.expressions.get_span(user);
+                let is_base =
+                    position == 0 && matches!(expression, Expression::Access { .. } | Expression::AccessIndex { .. });
+                uses[operand.index()].all += 1;
+                uses[operand.index()].as_base += u32::from(is_base);
                 let mut onward = gates[user.index()].clone();
                 if let (&Expression::Select { condition, .. }, 1..) = (expression, position) {
                     let gate = Gate { select: user, condition, open_if: position == 1 };
@@ -154,48 +159,24 @@ impl Flow {
                 gates[operand.index()] = known.zip(onward).map(|(known, onward)| [known, onward].concat());
             }
         }
-        Self { gates, first_use, from_data: from_data(module, function, &stores) }
+        Self { gates, first_use, uses }
     }
 
-    pub(super) fn gates(&self, value: Value) -> Option<&[Vec<Gate>]> {
+    pub(crate) fn gates(&self, value: Value) -> Option<&[Vec<Gate>]> {
         self.gates[value.index()].as_deref()
     }
 
-    pub(super) fn first_use(&self, value: Value) -> Span {
+    pub(crate) fn first_use(&self, value: Value) -> Span {
         self.first_use[value.index()]
     }
 
-    pub(super) fn is_from_data(&self, value: Value) -> bool {
-        self.from_data[value.index()]
+    pub(crate) fn is_used(&self, value: Value) -> bool {
+        self.uses[value.index()].all > 0
     }
-}
 
-/// A local variable counts as data if any store gives it some. Arguments and results of calls never do.
-fn from_data(module: &Module, function: &Function, stores: &[(Value, Value)]) -> Vec<bool> {
-    let mut from_data = vec![false; function.expressions.len()];
-    let mut holders = HashSet::new();
-    loop {
-        for (value, expression) in function.expressions.iter() {
-            let is_source = match *expression {
-                Expression::Load { pointer } => match function.expressions[root(function, pointer)] {
-                    Expression::GlobalVariable(global) => {
-                        module.global_variables[global].space != AddressSpace::Private
-                    }
-                    _ => holders.contains(&root(function, pointer)),
-                },
-                Expression::ImageLoad { .. }
-                | Expression::ImageSample { .. }
-                | Expression::AtomicResult { .. }
-                | Expression::WorkGroupUniformLoadResult { .. } => true,
-                _ => false,
-            };
-            from_data[value.index()] =
-                is_source || operands(expression).iter().any(|operand| from_data[operand.index()]);
-        }
-        let known = holders.len();
-        holders.extend(stores.iter().filter(|(_, value)| from_data[value.index()]).map(|(holder, _)| *holder));
-        if holders.len() == known {
-            return from_data;
-        }
+    /// Whether nothing is done with it but to take a part.
+    pub(crate) fn is_only_indexed(&self, value: Value) -> bool {
+        let Uses { all, as_base } = self.uses[value.index()];
+        all > 0 && all == as_base
     }
 }

@@ -8,7 +8,7 @@ mod condition;
 mod entry;
 mod excerpt;
 mod features;
-mod flow;
+pub(crate) mod flow;
 mod identity;
 mod interval;
 mod known;
@@ -17,9 +17,9 @@ mod limits;
 mod preprocess;
 pub(crate) mod ranges;
 pub(crate) mod rewrite;
-pub(crate) mod sites;
 mod source;
 mod stack;
+mod standard;
 
 pub use entry::{Entry, Resource, Space, Variable};
 pub(crate) use excerpt::Excerpt;
@@ -49,7 +49,7 @@ impl Shader {
     }
 
     fn parse_here(source: Source, capabilities: Capabilities) -> Result<Self, ShaderError> {
-        let module = naga::front::wgsl::parse_str(source.text()).map_err(|error| {
+        let module = standard::parse(source.text()).map_err(|error| {
             let notes: Vec<&str> = error.notes().collect();
             if notes == [limits::NAGA_RECURSION_NOTE] {
                 return limits::nested_too_deeply(&source);
@@ -63,7 +63,8 @@ impl Shader {
             labels.reverse();
             labels.truncate(1);
             let message = features::explain_missing(&module, capabilities);
-            source.error_at(message.unwrap_or_else(|| with_causes(error.as_inner())), labels)
+            let causes = with_causes(error.as_inner());
+            source.error_at(message.or_else(|| standard::explain_beyond_naga(&causes)).unwrap_or(causes), labels)
         })?;
         limits::check_calls(&source, &module)?;
         Ok(Self { source, module, info })

@@ -170,17 +170,17 @@ fn a_layout_error_shows_where_the_members_lie() {
 }
 
 #[test]
-fn a_profile_of_wrapped_buffers_fails_where_it_could_check_nothing() {
+fn wrapped_buffers_are_profiled_whatever_their_usage_and_two_wraps_of_one_race() {
     let gpu = gpu();
     let shifting = gpu.kernel(&kernel(&arrays(&[("a", "u32"), ("b", "u32")]), 8, "a[id.x] = b[id.x + 1u];")).unwrap();
     let buffer = |usage| {
         gpu.device().create_buffer(&wgpu::BufferDescriptor { label: None, size: 64, usage, mapped_at_creation: false })
     };
     let shared = buffer(BufferUsages::STORAGE | BufferUsages::COPY_SRC);
-    for (a, b) in [(buffer(BufferUsages::STORAGE), shared.clone()), (shared.clone(), shared)] {
+    for (a, b, passes) in [(buffer(BufferUsages::STORAGE), shared.clone(), true), (shared.clone(), shared, false)] {
         let [mut a, b] = [a, b].map(|buffer| gpu.wrap_buffer::<u32>(buffer).unwrap());
         let profile = shifting.launch().bind("a", &mut a).bind("b", &b).groups(1).profile().unwrap();
-        assert!(!profile.passed() && profile.workgroups_traced == 0, "{:?}", profile.findings);
+        assert!(profile.passed() == passes && profile.workgroups_traced == 1, "{:?}", profile.findings);
     }
 }
 
@@ -197,4 +197,19 @@ fn cache_hints_run_where_the_query_says_so() {
         hinted.launch().bind("a", &mut a).groups(1).run().unwrap();
         assert_eq!(a.to_vec().unwrap(), [7]);
     }
+}
+
+#[test]
+fn a_profile_sees_the_values_in_a_uniform_that_cannot_be_copied_from() {
+    let gpu = gpu();
+    let usage = BufferUsages::UNIFORM | BufferUsages::COPY_DST;
+    let uniform =
+        gpu.device().create_buffer(&wgpu::BufferDescriptor { label: None, size: 24, usage, mapped_at_creation: false });
+    gpu.queue().write_buffer(&uniform, 0, bytemuck::bytes_of(&[0_u32, 30, 0, 0, 0, 70]));
+    let uniform = gpu.wrap_buffer::<u32>(uniform).unwrap();
+    let parameters = "struct P { a: vec2u, b: vec2u, c: vec2u } @group(1) @binding(0) var<uniform> p: P;";
+    let writing = gpu.kernel(&kernel(&(arrays(&[("a", "u32")]) + parameters), 1, "a[p.a.y + p.c.y] = 1u;")).unwrap();
+    let mut a = gpu.alloc::<u32>(8).unwrap();
+    let profile = writing.launch().bind("p", &uniform).bind("a", &mut a).groups(1).profile().unwrap();
+    assert_says(&profile.findings[0].message, &["index 100 of `a`"]);
 }

@@ -47,10 +47,9 @@ fn each_command(environment: &[(&str, &str)], adapter: &str) {
 #[ignore = "needs Debian's Chromium"]
 fn swiftshader() {
     let manifest = "/usr/lib/chromium/vk_swiftshader_icd.json";
-    each_command(
-        &[("VK_DRIVER_FILES", manifest), ("VK_ICD_FILENAMES", manifest), ("WGPU_BACKEND", "vulkan")],
-        "SwiftShader",
-    );
+    let environment = [("VK_DRIVER_FILES", manifest), ("VK_ICD_FILENAMES", manifest), ("WGPU_BACKEND", "vulkan")];
+    each_command(&environment, "SwiftShader");
+    crate::emulator::agrees_with(&environment);
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Jobs through the library, and what passes share.
 
 use gpumem::job::Job;
-use gpumem::profile::{Op, Options, Rule};
+use gpumem::profile::{Op, Options};
 
 use crate::run::{f32s, keeping, npy};
 use crate::support::{Folder, SAXPY, arrays, assert_says, gpu, kernel, message};
@@ -13,7 +13,7 @@ fn a_test_runs_a_toml_job_and_reads_its_buffers() {
     let gpu = gpu();
     let job = Job::open(PASSES).unwrap().without_saves().bind("x", "[1,2,3,4,5,6,7,8]").unwrap();
     for job in [job.clone(), job.in_managed_memory()] {
-        let finished = job.prepare(&gpu).unwrap().run_repeatedly(3).unwrap();
+        let finished = job.prepare().unwrap().run_repeatedly(&gpu, 3).unwrap();
         assert_eq!(finished.read::<f32>("z").unwrap()[..3], [20.0, 40.0, 60.0]);
         assert!(finished.result.kernel_seconds > 0.0);
         assert_says(&message(finished.read::<f32>("w")), &["no `w`", "`z`"]);
@@ -33,8 +33,8 @@ fn kernels_that_share_a_name_keep_their_own_counts_and_rows() {
     let folder = Folder::new().with("a.wgsl", writing("N")).with("b.wgsl", writing("3u * N"));
     let folder = folder.with("job.toml", format!("buffers.a = 'zeros:256'\npass = [{passes}]"));
     let gpu = gpu();
-    let job = Job::open(folder.path("job.toml")).unwrap();
-    let profile = job.prepare(&gpu).unwrap().profile(&Options::default()).unwrap().result;
+    let job = Job::open(folder.path("job.toml")).unwrap().timed();
+    let profile = job.prepare().unwrap().profile(&gpu, &Options::default()).unwrap().result;
 
     let stores = |kernel: &str| -> u64 {
         profile.sites.iter().filter(|site| site.kernel == kernel).map(|site| site.counts.active_lanes).sum()
@@ -47,7 +47,7 @@ fn kernels_that_share_a_name_keep_their_own_counts_and_rows() {
 }
 
 #[test]
-fn one_buffer_in_two_slots_runs_and_its_profile_does_not_pass_unchecked() {
+fn one_buffer_in_two_slots_runs_and_its_races_are_found() {
     let declarations = "@group(0) @binding(0) var<storage, read_write> a: array<u32>;
         @group(0) @binding(1) var<storage, read_write> b: array<u32>;";
     let toml = "buffers.a = 'iota:8'\npass = [{ kernel = 'k.wgsl', groups = 1, bind = { b = 'a' } }]";
@@ -56,12 +56,23 @@ fn one_buffer_in_two_slots_runs_and_its_profile_does_not_pass_unchecked() {
     let gpu = gpu();
     let job = Job::open(folder.path("job.toml")).unwrap();
     for job in [job.clone(), job.clone().in_managed_memory()] {
-        assert_eq!(job.prepare(&gpu).unwrap().run().unwrap().read::<u32>("a").unwrap(), [4, 5, 6, 7, 4, 5, 6, 7]);
+        assert_eq!(job.prepare().unwrap().run(&gpu).unwrap().read::<u32>("a").unwrap(), [4, 5, 6, 7, 4, 5, 6, 7]);
     }
-    let profile = job.prepare(&gpu).unwrap().profile(&Options::default()).unwrap().result;
-    assert!(!profile.passed() && profile.findings[0].rule == Rule::Incomplete);
-    assert_says(&profile.findings[0].message, &["`a` and `b` are the same memory"]);
+    assert!(job.prepare().unwrap().profile(&gpu, &Options::default()).unwrap().result.passed());
 
+    let folder = folder.with("k.wgsl", kernel(declarations, 4, "a[id.x] = b[id.x + 1u];"));
+    let racing = folder.run("profile job.toml");
+    assert_says(&racing.out, &["error[race]"]);
+}
+
+#[test]
+fn a_profile_that_checked_nothing_fails_and_cannot_be_compared() {
+    let cube = "@group(0) @binding(1) var t: texture_cube<f32>;";
+    let wgsl = kernel(&(arrays(&[("a", "u32")]) + cube), 1, "a[0] = textureDimensions(t).x;");
+    let folder = Folder::new()
+        .with("k.wgsl", wgsl)
+        .with("job.toml", "fill = 'zeros'\npass = [{ kernel = 'k.wgsl', groups = 1 }]");
+    assert_says(&folder.run("profile job.toml").out, &["error[incomplete]", "the cube texture `t`"]);
     assert_eq!(folder.run("profile job.toml --json unchecked.json").code, 1);
     folder.run("compare unchecked.json unchecked.json").refused(&["no counts for `main`"]);
 }
@@ -69,7 +80,7 @@ fn one_buffer_in_two_slots_runs_and_its_profile_does_not_pass_unchecked() {
 #[test]
 fn what_went_unchecked_is_told_when_json_takes_stdout() {
     let ran = keeping("array<u32>").run("profile k.wgsl --groups 1 --fill zeros --json -");
-    assert_says(&ran.err, &["note:", "k.wgsl:1"]);
+    assert_says(&ran.err, &["error:", "k.wgsl:1", "nothing was checked"]);
 }
 
 #[test]

@@ -10,7 +10,7 @@ fn folder() -> Folder {
 #[test]
 fn the_four_views_and_the_json_names() {
     let folder = folder();
-    let text = folder.run(&format!("{TILED} --json p.json")).ok().out;
+    let text = folder.run(&format!("{TILED} --time --json p.json")).ok().out;
     assert_says(
         &text,
         &[

@@ -162,9 +162,9 @@ fn apple_has_no_banks_to_count_and_a_starved_sm_gets_advice() {
     let gpu = gpu();
     let tile = arrays(&[("a", "u32")]) + "var<workgroup> tile: array<u32, 4096>;";
     let apple = profile_zeros(&gpu, &kernel(&tile, 32, "a[id.x] = tile[lane * 32u];"), "apple", 2, 256);
-    assert!(apple.findings.is_empty() && apple.counts("tile", Op::Load).wavefronts == 0);
+    assert!(rules(&apple) == ["uninitialized"] && apple.counts("tile", Op::Load).wavefronts == 0);
     assert_eq!(
         findings(&profile_zeros(&gpu, &kernel(&tile, 32, "a[id.x] = tile[lane];"), "sm_90", 2, 256)),
-        ["low-occupancy advice 2"]
+        ["low-occupancy advice 2", "uninitialized advice 3"]
     );
 }

@@ -1,9 +1,9 @@
-//! Seeded kernels with pointers, structs, helpers and control flow give the same bytes plain, sliced and paged.
+//! Seeded kernels with pointers, structs, helpers and control flow give the same bytes plain, sliced, paged and emulated.
 
 use gpumem::wgpu::{self, Limits};
 use gpumem::{Argument, Gpu, Kernel, ManagedOptions, Tuning};
 
-use crate::support::open;
+use crate::support::{Folder, open};
 
 const GROUPS: [u32; 3] = [41, 9, 2];
 const LANES: u32 = 32;
@@ -128,8 +128,17 @@ fn paged(gpu: &Gpu, wgsl: &str, items: &[u32], table: &[u32]) -> Vec<u32> {
     items.host(..).unwrap().to_vec()
 }
 
+fn emulated(wgsl: &str, items: &[u32], table: &[u32]) -> Vec<u32> {
+    let folder = Folder::new().with("k.wgsl", wgsl);
+    let folder = folder.with("items.bin", bytemuck::cast_slice(items)).with("table.bin", bytemuck::cast_slice(table));
+    let [x, y, z] = GROUPS;
+    let bindings = "--bind items=items.bin --bind table=table.bin --save items=items.bin";
+    folder.run(&format!("run k.wgsl --emulate --groups {x},{y},{z} {bindings}")).ok();
+    bytemuck::pod_collect_to_vec(&folder.read("items.bin"))
+}
+
 #[test]
-fn plain_sliced_and_paged_launches_agree() {
+fn plain_sliced_paged_and_emulated_launches_agree() {
     let seeds = std::env::var("GPUMEM_SEEDS").map_or(8, |seeds| seeds.parse().unwrap());
     let plain_gpu = open(Tuning::Discrete, true);
     let staging_gpu = open(Tuning::Integrated, false);
@@ -142,6 +151,7 @@ fn plain_sliced_and_paged_launches_agree() {
         let plain = on_device(&plain_gpu, &wgsl, &items, &table);
         assert!(plain != items);
         assert!(on_device(&slicing_gpu, &wgsl, &items, &table) == plain, "sliced, seed {seed}:\n{wgsl}");
+        assert!(emulated(&wgsl, &items, &table) == plain, "emulated, seed {seed}:\n{wgsl}");
         let paging_gpu = [&plain_gpu, &staging_gpu, &slicing_gpu][seed as usize % 3];
         assert!(paged(paging_gpu, &wgsl, &items, &table) == plain, "paged, seed {seed}:\n{wgsl}");
     }

@@ -20,7 +20,7 @@ pub struct NdArray {
 
 /// `bytes` zeroes, or an error in place of an abort.
 pub fn zeroed(bytes: Option<usize>) -> Result<Vec<u8>> {
-    Ok(crate::gpu::host::zeroed_bytes(bytes.ok_or(Error::OutOfMemory { what: "the array".into() })?)?)
+    Ok(crate::gpu::host::zeroed_vec(bytes.ok_or(Error::OutOfMemory { what: "the array".into() })?)?)
 }
 
 /// As NumPy prints a shape.

@@ -5,7 +5,7 @@ use rayon::prelude::*;
 
 use super::array::PIECE;
 use super::form::Record;
-use super::number::{Kind, NumberValue};
+use super::number::{Kind, Number, NumberValue};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
 #[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
@@ -35,6 +35,11 @@ impl Pattern {
         }
         bytes.par_chunks_mut(PIECE * record.stride_bytes).enumerate().try_for_each(|(piece, bytes)| {
             let mut random = fastrand::Rng::with_seed(seed ^ (piece as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15));
+            // The commonest case, which the general one would spend most of a profile on.
+            if self == Self::Rand && record.flat_number() == Some(Number::new(Kind::Float, 4)) {
+                bytes.as_chunks_mut().0.iter_mut().for_each(|number| *number = random.f32().to_le_bytes());
+                return Ok(());
+            }
             let mut position = piece * PIECE * record.leaves.len();
             for element in bytes.chunks_exact_mut(record.stride_bytes) {
                 for leaf in &record.leaves {

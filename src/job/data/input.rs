@@ -101,7 +101,7 @@ impl Input {
         let allocate = |bytes: Option<usize>| match bytes.filter(|bytes| *bytes as u64 <= limit_bytes) {
             Some(_) => zeroed(bytes),
             None => {
-                bail!("it is larger than this adapter's limit of {} for a buffer", crate::hardware::Bytes(limit_bytes))
+                bail!("it is larger than the limit of {} for what is not an array", crate::hardware::Bytes(limit_bytes))
             }
         };
         let kind = if let Self::File(path) = self { extension(path) } else { String::new() };

@@ -1,9 +1,9 @@
 //! Writing naga IR. Expressions are only ever appended, so the user's keep their handles.
 
 use naga::{
-    AddressSpace, BinaryOperator, Binding, Block, BuiltIn, Expression, Function, FunctionArgument, GlobalVariable,
-    Handle, Literal, LocalVariable, MathFunction, Module, ResourceBinding, Scalar, Span, Statement, StorageAccess,
-    Type, TypeInner, VectorSize,
+    AddressSpace, BinaryOperator, Binding, Block, Expression, Function, FunctionArgument, GlobalVariable, Handle,
+    Literal, LocalVariable, Module, ResourceBinding, Scalar, Span, Statement, StorageAccess, Type, TypeInner,
+    VectorSize,
 };
 
 pub(in crate::shader) type Value = Handle<Expression>;
@@ -167,24 +167,6 @@ impl<'m> Builder<'m> {
         self.value(Expression::Compose { ty, components })
     }
 
-    /// An entry point's builtin, wherever it is declared. One that is not is added.
-    pub(super) fn builtin(&mut self, builtin: BuiltIn, inner: TypeInner) -> Value {
-        let wanted = Some(Binding::BuiltIn(builtin));
-        for (argument, position) in self.function.arguments.clone().into_iter().zip(0..) {
-            if argument.binding == wanted {
-                return self.value(Expression::FunctionArgument(position));
-            }
-            if let TypeInner::Struct { members, .. } = &self.module.types[argument.ty].inner
-                && let Some(member) = members.iter().position(|member| member.binding == wanted)
-            {
-                let whole = self.value(Expression::FunctionArgument(position));
-                return self.part(whole, member as u32);
-            }
-        }
-        let ty = intern(self.module, inner);
-        self.argument(ty, wanted)
-    }
-
     /// Appends an expression, and emits it if it is of a kind that must be.
     pub(super) fn value(&mut self, expression: Expression) -> Value {
         let is_result = matches!(expression, Expression::CallResult(_) | Expression::AtomicResult { .. });
@@ -235,21 +217,12 @@ impl<'m> Builder<'m> {
         self.add(product, addend)
     }
 
-    pub(super) fn math(&mut self, fun: MathFunction, arg: Value, rest: &[Value]) -> Value {
-        self.value(Expression::Math { fun, arg, arg1: rest.first().copied(), arg2: rest.get(1).copied(), arg3: None })
-    }
-
     pub(super) fn select(&mut self, reject: Value, accept: Value, condition: Value) -> Value {
         self.value(Expression::Select { condition, accept, reject })
     }
 
     pub(super) fn convert(&mut self, expr: Value, target: Scalar) -> Value {
         self.value(Expression::As { expr, target })
-    }
-
-    pub(super) fn bits_as(&mut self, expr: Value, scalar: Scalar) -> Value {
-        let ty = intern(self.module, TypeInner::Scalar(scalar));
-        self.value(Expression::Bitcast { expr, ty })
     }
 
     pub(super) fn part(&mut self, base: Value, index: u32) -> Value {

@@ -5,8 +5,6 @@
 mod builder;
 pub(crate) mod paging;
 mod pointers;
-mod record;
-pub(crate) mod trace;
 
 pub(super) use builder::Value;
 use builder::{Builder, READ_WRITE, WORD, array, declare, intern, words, wrap};

@@ -11,7 +11,6 @@ use naga::{
 };
 
 use super::builder::{Builder, Global, READ_WRITE, Value, Visitor, WORD, array, declare, declare_typed, intern, words};
-use super::record::unsigned;
 use crate::shader::access::{Index, Step, Typed};
 use crate::shader::{Entry, ShaderError};
 
@@ -355,5 +354,14 @@ impl PagedAccess<'_> {
                 result
             }
         }
+    }
+}
+
+/// An index as a `u32`. A negative one becomes huge.
+fn unsigned(builder: &mut Builder<'_>, typed: Typed<'_>, index: Value) -> Value {
+    if typed.type_of(index).scalar() == Some(naga::Scalar::U32) {
+        index
+    } else {
+        builder.convert(index, naga::Scalar::U32)
     }
 }

@@ -1,0 +1,294 @@
+//! The profile of one launch whose inputs are on the host.
+
+use std::time::Duration;
+
+use super::analysis::Evidence;
+use super::checks::races::{self, MAX_SITES};
+use super::checks::{coverage, loops, portability, widths};
+use super::options::Options;
+use super::result::{Finding, KernelSummary, Position, Profile, Rule, Severity, Site, SourceLine};
+use super::subject::Subject;
+use super::survey::{Budget, Survey, mean_work, survey};
+use super::traffic::Tally;
+use super::{MemorySpace, Op, advice};
+use crate::dispatch::volume;
+use crate::emulate::{Resources, Stop, lower, thread_pool};
+use crate::gpu::{AdapterInfo, Error, Gpu, KernelResources, Result, kernel_resources};
+use crate::hardware::{Architecture, Block, Occupancy};
+use crate::probe::Map;
+use crate::shader::{Entry, KernelId, Source};
+
+/// All other widths together may take this share of the budget. They run on one thread, but without checks.
+const WIDTHS_BUDGET_DIVISOR: u64 = 2 * widths::WIDTHS.len() as u64;
+
+/// What is profiled, and for which adapter.
+pub(crate) struct Candidate<'a> {
+    pub(crate) gpu: &'a Gpu,
+    pub(crate) source: &'a Source,
+    pub(crate) entry: &'a Entry,
+    pub(crate) id: &'a KernelId,
+    pub(crate) options: &'a Options,
+    pub(crate) groups: [u32; 3],
+}
+
+pub(crate) struct Assessment {
+    /// Its findings are not yet judged by the options, and it has no time.
+    pub(crate) profile: Profile,
+    /// What the launch leaves, if all of it ran.
+    pub(crate) outputs: Option<Resources>,
+    /// Whether it touched any element of a buffer or texture.
+    pub(crate) has_worked: bool,
+    /// Whether it would hang an adapter.
+    pub(crate) is_endless: bool,
+}
+
+impl Candidate<'_> {
+    /// `inputs` is an [`Error::Unsupported`] where they cannot be emulated, which makes the profile incomplete.
+    pub(crate) fn assess(&self, inputs: Result<Resources>, timeout: Option<Duration>) -> Result<Assessment> {
+        let adapter = self.gpu.info();
+        if let Some(map) = self.options.map.as_ref().filter(|map| map.adapter.name != adapter.name) {
+            return Err(Error::Unsupported(format!(
+                "the map is of {}, but the kernel runs on {}",
+                map.adapter.name, adapter.name
+            )));
+        }
+        let compiled = self.compiled_for_adapter();
+        let arch = self.options.architecture(adapter, compiled.as_ref().map(|compiled| compiled.lanes));
+        let occupancy = occupancy(adapter, self.entry, &arch, compiled.as_ref());
+        let mut assessment =
+            Assessment { profile: self.blank(&arch, occupancy), outputs: None, has_worked: false, is_endless: false };
+        let budget = Budget::of(self.options, timeout);
+        let examine = |inputs| thread_pool()?.install(|| self.examine(&inputs, &arch, budget, &mut assessment));
+        match inputs.and_then(examine) {
+            Err(Error::Unsupported(cause)) => {
+                let position = Position { file: self.source.name().into(), ..Position::default() };
+                let message = format!("nothing of `{}` was checked: {cause}", self.entry.name);
+                assessment.profile.findings.push(Finding::new(Rule::Incomplete, Severity::Error, position, message));
+            }
+            Err(Error::Timeout(_)) => return Err(Error::Timeout(timeout.unwrap_or_default())),
+            outcome => outcome?,
+        }
+        Ok(assessment)
+    }
+
+    /// What the adapter's driver makes of the kernel, unless another maker's rules are asked for.
+    fn compiled_for_adapter(&self) -> Option<KernelResources> {
+        let adapter = self.gpu.info();
+        let is_relevant = self.options.arch.as_ref().is_none_or(|arch| arch.vendor == adapter.vendor);
+        (is_relevant && self.gpu.tells_kernel_resources())
+            .then(|| kernel_resources(self.entry, Some(&adapter.name)).ok())?
+    }
+
+    fn blank(&self, arch: &Architecture, occupancy: Option<Occupancy>) -> Profile {
+        let lines = self.source.lines().map(|(at, text)| SourceLine {
+            file: at.file.to_string(),
+            line: at.line,
+            text: text.into(),
+        });
+        let kernel = KernelSummary {
+            name: self.entry.name.clone(),
+            file: self.source.name().into(),
+            fingerprint: self.id.fingerprint.clone(),
+            calls: 1,
+            seconds: None,
+            workgroups_traced: 0,
+            workgroups_launched: volume(self.groups),
+            lanes: arch.lanes,
+            widths_compared: Vec::new(),
+            occupancy,
+        };
+        Profile {
+            adapter: self.gpu.info().clone(),
+            tuning: Some(self.gpu.tuning()),
+            arch: arch.name.clone(),
+            workgroups_traced: 0,
+            workgroups_launched: kernel.workgroups_launched,
+            kernel_seconds: None,
+            peak_rate: self.options.map.as_ref().and_then(Map::peak_rate),
+            kernels: vec![kernel],
+            sites: Vec::new(),
+            findings: Vec::new(),
+            source: lines.collect(),
+            timeline: None,
+        }
+    }
+
+    fn examine(
+        &self,
+        inputs: &Resources,
+        arch: &Architecture,
+        budget: Budget,
+        assessment: &mut Assessment,
+    ) -> Result<()> {
+        let program = lower(self.entry, inputs, arch.lanes)?;
+        if program.sites.len() > MAX_SITES {
+            return Err(Error::Unsupported(format!("it has more than {MAX_SITES} accesses")));
+        }
+        if volume(self.groups) == 0 {
+            assessment.outputs = Some(inputs.clone());
+            return Ok(());
+        }
+        let survey = survey(&program, inputs, arch, budget)?;
+        if survey.has_timed_out() {
+            return Err(Error::Timeout(Duration::ZERO));
+        }
+        let subject = Subject {
+            source: self.source,
+            entry: self.entry,
+            program: &program,
+            arch,
+            options: self.options,
+            groups: self.groups,
+        };
+        let profile = &mut assessment.profile;
+        profile.findings = findings(&subject, &survey);
+        let Survey { evidence, outputs, .. } = survey;
+        assessment.has_worked = has_worked(&subject, &evidence.tallies);
+        assessment.is_endless =
+            matches!(evidence.stopped, Some((_, Stop::Stuck { in_loop })) if !program.loops[in_loop].polls);
+        assessment.outputs = (evidence.groups == volume(self.groups)).then_some(outputs);
+        profile.workgroups_traced = evidence.groups;
+        profile.sites = sites(&subject, &evidence.tallies);
+        let kernel = &mut profile.kernels[0];
+        kernel.workgroups_traced = evidence.groups;
+        profile
+            .findings
+            .extend(kernel.occupancy.as_ref().and_then(|occupancy| advice::low_occupancy(&subject, occupancy)));
+        if evidence.stopped.is_some() {
+            return Ok(());
+        }
+        profile.findings.extend(loops::waits_for_others(&subject, inputs, budget.a_group)?);
+        if self.entry.uses_subgroups() {
+            let groups = (budget.work / WIDTHS_BUDGET_DIVISOR / mean_work(&evidence)).clamp(1, volume(self.groups));
+            let (compared, finding) = widths::compare(&subject, inputs, groups, budget.a_group)?;
+            kernel.widths_compared = compared;
+            profile.findings.extend(finding);
+        }
+        Ok(())
+    }
+}
+
+fn findings(subject: &Subject<'_>, survey: &Survey) -> Vec<Finding> {
+    let evidence = &survey.evidence;
+    let mut findings = races::findings(subject, &evidence.races);
+    findings.extend(evidence.early_reads.findings(subject, &findings));
+    findings.extend(evidence.strays.findings(subject));
+    findings.extend(evidence.divergences.findings(subject));
+    findings.extend(evidence.taints.findings(subject));
+    findings.extend(portability::findings(subject, &evidence.divergences));
+    findings.extend(advice::findings(subject, &evidence.tallies));
+    match evidence.stopped {
+        Some((group, stop)) => findings.extend(loops::stopped(subject, group, stop)),
+        None => findings.extend(coverage::not_run(subject, &evidence.tallies)),
+    }
+    if evidence.groups == volume(subject.groups) {
+        findings.extend(coverage::unwritten(subject, &evidence.tallies, &survey.watch, &survey.records));
+    }
+    let gaps = what_was_missed(subject, evidence).into_iter();
+    findings.extend(gaps.map(|gap| Finding::new(Rule::Incomplete, Severity::Note, subject.entry_position(), gap)));
+    findings
+}
+
+fn has_worked(subject: &Subject<'_>, tallies: &[Tally]) -> bool {
+    tallies.iter().enumerate().any(|(index, tally)| {
+        let (site, variable) = subject.site(index);
+        let is_element = site.is_indexed || site.op != Op::Load;
+        tally.counts.requests > 0 && is_element && matches!(variable.space, MemorySpace::Global | MemorySpace::Texture)
+    })
+}
+
+fn what_was_missed(subject: &Subject<'_>, evidence: &Evidence) -> Vec<String> {
+    let launched = volume(subject.groups);
+    let name = &subject.entry.name;
+    let mut gaps = Vec::new();
+    if evidence.groups + u64::from(evidence.stopped.is_some()) < launched {
+        gaps.push(format!(
+            "only {} of the {launched} workgroups of `{name}` were checked to their end, so the others may race or \
+             go out of bounds unseen",
+            evidence.groups
+        ));
+    }
+    if !has_worked(subject, &evidence.tallies) && evidence.stopped.is_none() {
+        gaps.push(format!("`{name}` touched no element of any buffer or texture, so nothing was checked; is a size or count left zero?"));
+    }
+    gaps
+}
+
+/// With the driver's register count where the model is this very adapter.
+fn occupancy(
+    adapter: &AdapterInfo,
+    entry: &Entry,
+    arch: &Architecture,
+    compiled: Option<&KernelResources>,
+) -> Option<Occupancy> {
+    let is_own = |compiled: &&KernelResources| {
+        let own = Architecture::of_adapter(&adapter.name);
+        own.is_some_and(|own| own.name == arch.name || own.with_lanes(compiled.lanes).name == arch.name)
+    };
+    let compiled = compiled.filter(is_own);
+    let block = Block {
+        threads: entry.invocations(),
+        registers: compiled.and_then(|compiled| compiled.registers),
+        shared_bytes: entry.workgroup_bytes as u32,
+        carveout_bytes: None,
+    };
+    arch.clone().with_lanes(compiled.map_or(0, |compiled| compiled.lanes)).occupancy(block)
+}
+
+fn sites(subject: &Subject<'_>, tallies: &[Tally]) -> Vec<Site> {
+    let in_local_memory = advice::in_local_memory(subject, tallies);
+    let ran = tallies.iter().enumerate().filter(|(_, tally)| tally.counts.requests > 0);
+    let site = |(index, tally): (usize, &Tally)| {
+        let (site, variable) = subject.site(index);
+        // An array in registers has no traffic.
+        (variable.space != MemorySpace::Local || in_local_memory[index]).then(|| Site {
+            kernel: subject.entry.name.clone(),
+            position: subject.position(site.span),
+            variable: variable.name.clone(),
+            space: variable.space,
+            op: site.op,
+            counts: tally.counts,
+        })
+    };
+    ran.filter_map(site).collect()
+}
+
+impl Assessment {
+    pub(crate) fn set_time(&mut self, seconds: f64) {
+        self.profile.kernel_seconds = Some(seconds);
+        self.profile.kernels[0].seconds = Some(seconds);
+    }
+
+    pub(crate) fn add_gap(&mut self, message: String) {
+        let position = Position { file: self.profile.kernels[0].file.clone(), ..Position::default() };
+        self.profile.findings.push(Finding::new(Rule::Incomplete, Severity::Note, position, message));
+    }
+
+    /// Adds a later launch.
+    pub(crate) fn merge(&mut self, later: Self) {
+        self.profile.merge(later.profile);
+        self.has_worked |= later.has_worked;
+    }
+
+    /// For a job that could not go on.
+    pub(crate) fn fail_as_incomplete(self) -> Self {
+        Self { has_worked: false, ..self }
+    }
+
+    /// The profile, judged by `options`. One that checked nothing fails.
+    pub(crate) fn conclude(self, options: &Options) -> Profile {
+        let mut profile = self.profile;
+        if !self.has_worked {
+            if profile.workgroups_launched == 0 {
+                let message = "no workgroup was launched, so nothing was checked".into();
+                let position = Position { file: profile.kernels[0].file.clone(), ..Position::default() };
+                profile.findings.push(Finding::new(Rule::Incomplete, Severity::Error, position, message));
+            }
+            let gaps = profile.findings.iter_mut().filter(|finding| finding.rule == Rule::Incomplete);
+            gaps.for_each(|gap| gap.severity = Severity::Error);
+        }
+        options.judge(&mut profile.findings);
+        profile.put_in_order();
+        profile
+    }
+}
