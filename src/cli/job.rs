@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use super::kernel::{KernelChoice, assignment};
 use super::outputs::{Forms, Outputs, with_command};
 use super::{DeviceChoice, size};
-use crate::gpu::{Gpu, Timeline};
+use crate::gpu::{Gpu, Options, Timeline};
 use crate::job::data::{Input, Pattern};
 use crate::job::files::{check_outputs, extension, is_stdout, save};
 use crate::job::notation::{could_be_one_number, extent};
@@ -120,8 +120,8 @@ impl JobArguments {
         })
     }
 
-    pub fn open_gpu(&self) -> Result<Gpu> {
-        let gpu = self.device.open()?;
+    pub fn open_gpu(&self, is_for_timing: bool) -> Result<Gpu> {
+        let gpu = Gpu::open_with(&Options { pin_driver_threads: is_for_timing, ..self.device.options() })?;
         if let Some(bytes) = self.budget {
             gpu.set_managed_budget(bytes)?;
         }

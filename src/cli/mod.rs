@@ -21,7 +21,7 @@ use std::process::ExitCode;
 use crate::job::JobError;
 use crate::job::notation::count;
 use crate::report::{Saved, printable};
-use crate::{Error, Gpu, Options, Tuning};
+use crate::{Error, Options, Tuning};
 use clap::{Args, CommandFactory, Parser, Subcommand};
 
 const CHECK_FAILED_STATUS: u8 = 1;
@@ -104,10 +104,6 @@ impl DeviceChoice {
     fn options(&self) -> Options {
         let adapter = self.adapter.adapter.clone();
         Options { adapter, tuning: self.tuning, pin_driver_threads: true, ..Options::default() }
-    }
-
-    fn open(&self) -> crate::Result<Gpu> {
-        Gpu::open_with(&self.options())
     }
 }
 

@@ -87,11 +87,17 @@ impl Arguments {
 
 pub fn run(arguments: &Arguments) -> Result<()> {
     let mut job = arguments.job.read(Forms::BenchmarkAndSarif, arguments.probe.as_deref().as_slice())?;
-    job.is_timed |= arguments.time;
+    job.is_timed |= arguments.time || arguments.probe.is_some();
     let options = arguments.options()?;
-    let gpu = arguments.job.open_gpu()?;
+    let (gpu, prepared) = if job.is_timed {
+        // Alone, as every thread that starts meanwhile is taken for the driver's.
+        (arguments.job.open_gpu(true)?, job.prepare()?)
+    } else {
+        // Each can take as long as a small profile.
+        let (gpu, prepared) = rayon::join(|| arguments.job.open_gpu(false), || job.prepare());
+        (gpu?, prepared?)
+    };
     interrupt::watch_for_hangs(&gpu, &job);
-    let prepared = job.prepare()?;
     tell_notes(prepared.notes());
     let finished = prepared.profile(&gpu, &options)?;
     tell_notes(&finished.notes);

@@ -29,14 +29,15 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments) -> Result<()> {
     let job = arguments.job.read(Forms::Benchmark, &[])?;
+    let gpu = (!arguments.emulate).then(|| arguments.job.open_gpu(true)).transpose()?;
     let prepared = job.prepare()?;
     tell_notes(prepared.notes());
-    let finished = if arguments.emulate {
-        prepared.emulate(arguments.subgroup_size)?
-    } else {
-        let gpu = arguments.job.open_gpu()?;
-        interrupt::watch_for_hangs(&gpu, &job);
-        prepared.run_repeatedly(&gpu, arguments.repeat.unwrap_or(0))?
+    let finished = match gpu {
+        None => prepared.emulate(arguments.subgroup_size)?,
+        Some(gpu) => {
+            interrupt::watch_for_hangs(&gpu, &job);
+            prepared.run_repeatedly(&gpu, arguments.repeat.unwrap_or(0))?
+        }
     };
     tell_notes(&finished.notes);
     arguments.job.save_trace(&finished.result.timeline)?;

@@ -193,7 +193,7 @@ pub(super) struct Observed {
 #[derive(Clone, Copy)]
 pub(super) struct IndexTerm {
     pub(super) register: Register,
-    pub(super) stride_bytes: u64,
+    pub(super) stride_bytes: u32,
     pub(super) len: u32,
     /// How many indices come before it.
     pub(super) depth: usize,

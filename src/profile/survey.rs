@@ -18,8 +18,8 @@ use crate::emulate::{Allowance, Machine, Program, Resources, Stop};
 use crate::gpu::Result;
 use crate::hardware::Architecture;
 
-/// What two cores of a server of 2023 do in a second.
-const WORK_A_SECOND: f64 = 6e9;
+/// What two cores of an EPYC Zen 3 do in a second, on a tiled matrix product.
+const WORK_A_SECOND: f64 = 5e9;
 /// However little patience there is, a workgroup gets this long.
 const LEAST_GROUP_TIME: Duration = Duration::from_millis(50);
 /// In an exact profile, a workgroup that takes longer is taken to run away.

@@ -76,7 +76,7 @@ impl Pointer {
     }
 
     /// Adds an index into `len` things that lie `stride_bytes` apart.
-    pub(super) fn push_index(&mut self, index: Value, stride_bytes: u64, len: u32) {
+    pub(super) fn push_index(&mut self, index: Value, stride_bytes: u32, len: u32) {
         let depth = self.path.iter().filter(|step| matches!(step, Step::Index { .. })).count();
         self.indices.push((IndexTerm { register: index.register, stride_bytes, len, depth }, index));
     }
@@ -135,7 +135,7 @@ impl Lowering<'_> {
             }
             None => {
                 let index = self.as_index(index);
-                pointer.push_index(index, stride_bytes.into(), len);
+                pointer.push_index(index, stride_bytes, len);
                 pointer.alternatives = self.split_alternatives(base, index, len)?;
             }
         }
@@ -172,7 +172,7 @@ impl Lowering<'_> {
         if !is_indexed && (variable.space == MemorySpace::Local || variable.storage == Storage::Registers) {
             return None;
         }
-        let strides = pointer.indices.iter().fold(0, |all, (term, _)| all | term.stride_bytes as u32);
+        let strides = pointer.indices.iter().fold(0, |all, (term, _)| all | term.stride_bytes);
         let (bytes, pieces) = match variable.texels {
             Some((_, bytes)) => (bytes, vec![Piece { offset_bytes: 0, bytes }]),
             None => {

@@ -84,13 +84,14 @@ impl Lowering<'_> {
     fn texel(&mut self, texture: &TextureHandle, place: [Option<Value>; 4]) -> Pointer {
         let mut pointer = Pointer::to_memory(texture.variable, TypeInner::Scalar(Scalar::U32));
         pointer.may_differ = texture.is_writable;
-        let mut stride_bytes = u64::from(texture.layout.bytes);
+        let mut stride_bytes = texture.layout.bytes;
         for (index, len) in place.into_iter().zip(texture.size.into_iter().chain([1])) {
             if let Some(index) = index {
                 pointer.push_index(index, stride_bytes, len);
             }
-            pointer.path.push(Step::Index { stride_bytes: stride_bytes as u32, len: Some(len), is_array: true });
-            stride_bytes *= u64::from(len);
+            pointer.path.push(Step::Index { stride_bytes, len: Some(len), is_array: true });
+            // Only that of mip levels can pass 32 bits, and there is one level.
+            stride_bytes = stride_bytes.saturating_mul(len);
         }
         pointer
     }

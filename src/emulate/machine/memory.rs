@@ -187,7 +187,7 @@ impl Machine<'_> {
             let indices = self.registers.words(term.register);
             let mut too_large = 0;
             for (offset, index) in offsets.iter_mut().zip(&indices[active.span()]) {
-                *offset = offset.wrapping_add(u64::from(*index).wrapping_mul(term.stride_bytes));
+                *offset = offset.wrapping_add(u64::from(*index) * u64::from(term.stride_bytes));
                 too_large |= u32::from(*index >= term.len);
             }
             if too_large == 0 {
@@ -256,8 +256,18 @@ fn load(view: View<'_>, field: &Field, registers: &mut Registers, active: &Mask,
     if inside.count() < active.count() {
         active.for_each(|lane| registers.set_bits(field.register, lane, 0));
     }
+    if inside.is_empty() {
+        return;
+    }
     if field.bytes == 4 {
         let target = registers.words_mut(field.register);
+        if inside.is_dense() && view.lane_bytes == 0 {
+            let words = &view.words[((view.start_bytes + u64::from(field.offset_bytes)) / WORD_BYTES) as usize..];
+            for (target, offset) in target[inside.span()].iter_mut().zip(&view.offsets[inside.span()]) {
+                *target = words[(offset / WORD_BYTES) as usize].load(Relaxed);
+            }
+            return;
+        }
         inside.for_each(|lane| target[lane] = view.word(view.address(lane, field.offset_bytes)).load(Relaxed));
     } else {
         inside.for_each(|lane| {

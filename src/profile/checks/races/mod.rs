@@ -252,37 +252,53 @@ impl<'a> RaceDetector<'a> {
     fn in_bound_memory(&mut self, request: &Request<'_>, site: &WatchedSite, has_passed_barrier: bool) {
         let launch = self.launch;
         let time = (self.group as u32).wrapping_add(1).max(1);
-        let group_of = |old: Record| u64::from(old.time()).saturating_sub(1);
-        let relation_to = |old: Record, lane: usize| match () {
+        let records = &launch.shadows[site.shadow][..];
+        let is_simple = site.rival_shadows.is_empty() && request.discarded.is_empty();
+        let is_write = site.touch == Touch::Write;
+        for extra_grain in 0..site.grains {
+            request.inside.for_each(
+                #[inline(always)]
+                |lane| {
+                    let grain = site.first_grain(request.offsets[lane]) + extra_grain;
+                    let old = Record(records[grain].load(Relaxed));
+                    // Most grains are touched by one invocation, which may read them and then write them.
+                    let is_update = is_write & old.is_lone_read(time, lane);
+                    let new = Record::new(time, lane, request.site).with(Record::READ, site.touch == Touch::Read);
+                    let is_usual = is_simple & (old.0 == 0 || is_update);
+                    if !(is_usual && launch.exchange(&records[grain], old, new.with(Record::MIXED, is_update))) {
+                        self.visit_bound_grain(
+                            &Visit::new(request, site, lane, time, extra_grain),
+                            grain,
+                            has_passed_barrier,
+                        );
+                    }
+                },
+            );
+        }
+    }
+
+    #[inline(never)]
+    fn visit_bound_grain(&mut self, visit: &Visit<'_>, grain: usize, has_passed_barrier: bool) {
+        let launch = self.launch;
+        let relation_to = |old: Record| match () {
             () if old.0 == 0 => Relation::Absent,
-            () if old.time() != time || old.has(Record::WIDELY) => Relation::Far,
+            () if old.time() != visit.record.time() || old.has(Record::WIDELY) => Relation::Far,
             // `after_barrier` judges these.
             () if has_passed_barrier => Relation::Ordered,
-            () => relation_without_barriers(old, lane),
+            () => relation_without_barriers(old, visit.lane),
         };
-        let records = &launch.shadows[site.shadow];
-        request.inside.for_each(
-            #[inline(always)]
-            |lane| {
-                let first = site.first_grain(request.offsets[lane]);
-                for (extra_grain, cell) in records[first..first + site.grains].iter().enumerate() {
-                    let visit = Visit::new(request, site, lane, time, extra_grain);
-                    let old = launch.replace(
-                        cell,
-                        #[inline(always)]
-                        |old| {
-                            let relation = relation_to(old, lane);
-                            self.successor(&visit, old, relation, relation == Relation::Far)
-                        },
-                    );
-                    self.check(&visit, old, relation_to(old, lane), group_of(old));
-                    for rival in &site.rival_shadows {
-                        let old = Record(launch.shadows[*rival][first + extra_grain].load(SeqCst));
-                        self.check(&visit, old, relation_to(old, lane), group_of(old));
-                    }
-                }
-            },
-        );
+        let cell = &launch.shadows[visit.site.shadow][grain];
+        let replaced = loop {
+            let old = Record(cell.load(SeqCst));
+            let new = self.successor(visit, old, relation_to(old), relation_to(old) == Relation::Far);
+            if new == old || launch.exchange(cell, old, new) {
+                break old;
+            }
+        };
+        let rivals = visit.site.rival_shadows.iter().map(|rival| Record(launch.shadows[*rival][grain].load(SeqCst)));
+        for old in std::iter::once(replaced).chain(rivals) {
+            self.check(visit, old, relation_to(old), u64::from(old.time()).saturating_sub(1));
+        }
     }
 
     fn after_barrier(
@@ -399,17 +415,14 @@ impl<'a> Visit<'a> {
 }
 
 impl LaunchRecords {
-    /// Gives the record that was replaced.
+    /// Fails if another thread has changed the cell since it held `old`.
     #[inline(always)]
-    fn replace(&self, cell: &AtomicU64, new: impl Fn(Record) -> Record) -> Record {
+    fn exchange(&self, cell: &AtomicU64, old: Record, new: Record) -> bool {
         if self.is_shared_by_threads {
-            let (Ok(old) | Err(old)) =
-                cell.try_update(SeqCst, SeqCst, |old| Some(new(Record(old)).0).filter(|new| *new != old));
-            return Record(old);
+            return cell.compare_exchange(old.0, new.0, SeqCst, SeqCst).is_ok();
         }
-        let old = Record(cell.load(Relaxed));
-        cell.store(new(old).0, Relaxed);
-        old
+        cell.store(new.0, Relaxed);
+        true
     }
 }
 

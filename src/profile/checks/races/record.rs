@@ -42,6 +42,12 @@ impl Record {
         self.0 & flag != 0
     }
 
+    /// Whether it stands for nothing but loads by this one invocation, at any site.
+    pub(super) fn is_lone_read(self, time: u32, invocation: usize) -> bool {
+        let any_site = (MAX_SITES as u64 - 1) << SITE_SHIFT;
+        self.0 & !any_site == Self::new(time, invocation, 0).0 | Self::READ
+    }
+
     pub(super) fn is_read_by_several(self) -> bool {
         self.0 & (Self::READ | Self::SEVERAL | Self::DISCARDED) == Self::READ | Self::SEVERAL
     }
