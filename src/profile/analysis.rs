@@ -54,17 +54,12 @@ pub(super) struct Analysis<'a> {
 }
 
 impl<'a> Analysis<'a> {
-    pub(super) fn new(
-        program: &'a Program,
-        arch: &'a Architecture,
-        watch: &'a Watch,
-        records: &'a LaunchRecords,
-    ) -> Self {
+    pub(super) fn new(program: &'a Program, arch: &'a Architecture, watch: &'a Watch) -> Self {
         Self {
             program,
             group: 0,
             traffic: TrafficCounter::new(program, arch),
-            races: RaceDetector::new(program, watch, records),
+            races: RaceDetector::new(program, watch),
             writes: WriteTracker::new(program),
             evidence: Evidence::default(),
         }
@@ -85,32 +80,38 @@ impl<'a> Analysis<'a> {
     }
 }
 
-impl Observer for Analysis<'_> {
+/// An analysis at work.
+pub(super) struct Observing<'w, 'a> {
+    pub(super) analysis: &'w mut Analysis<'a>,
+    pub(super) records: &'w LaunchRecords,
+}
+
+impl Observer for Observing<'_, '_> {
     fn start_workgroup(&mut self, group: u64) {
-        self.group = group;
-        self.races.start_workgroup(group);
-        self.writes.start_workgroup(group);
+        self.analysis.group = group;
+        self.analysis.races.start_workgroup(group);
+        self.analysis.writes.start_workgroup(group);
     }
 
     fn traffic(&mut self, request: &Request<'_>) {
-        self.traffic.request(request);
+        self.analysis.traffic.request(request);
     }
 
     fn ordering(&mut self, request: &Request<'_>) {
-        self.races.request(request);
-        self.writes.request(request);
+        self.analysis.races.request(request, self.records);
+        self.analysis.writes.request(request);
     }
 
     fn out_of_bounds(&mut self, access: OutOfBounds) {
-        self.evidence.strays.add(self.group, access);
+        self.analysis.evidence.strays.add(self.analysis.group, access);
     }
 
     fn barrier(&mut self, orders: Barrier, span: Span, arrived: &Mask) {
-        self.races.barrier(orders, arrived);
-        self.evidence.divergences.barrier(self.program, self.group, orders, span, arrived);
+        self.analysis.races.barrier(orders, arrived);
+        self.analysis.evidence.divergences.barrier(self.analysis.program, self.analysis.group, orders, span, arrived);
     }
 
     fn taint(&mut self, taint: &Taint) {
-        self.evidence.taints.add(self.group, taint);
+        self.analysis.evidence.taints.add(self.analysis.group, taint);
     }
 }

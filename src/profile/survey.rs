@@ -10,7 +10,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use rayon::prelude::*;
 
-use super::analysis::{Analysis, Evidence};
+use super::analysis::{Analysis, Evidence, Observing};
 use super::checks::races::{LaunchRecords, Watch};
 use super::options::Options;
 use crate::dispatch::volume;
@@ -30,6 +30,9 @@ const FIRST_GROUPS: u64 = 2;
 const RUNS: u64 = 16;
 /// Each round has up to this many times the workgroups of all before it.
 const ROUND_GROWTH: u64 = 8;
+/// Records are packed between rounds, so a round is kept to this much work, if that leaves every core a workgroup.
+const MOST_ROUND_WORK: u64 = 1 << 29;
+const LEAST_ROUND_GROUPS: u64 = 64;
 /// A round is dealt out in up to this many pieces, each of at least this much work.
 const MOST_PIECES: u64 = 256;
 const LEAST_PIECE_WORK: u64 = 1 << 23;
@@ -80,13 +83,13 @@ pub(super) fn survey(program: &Program, inputs: &Resources, arch: &Architecture,
     let mut is_parallel = !program.needs_order;
     loop {
         let outputs = inputs.fork(&program.written_memories())?;
-        let records = LaunchRecords::new(&watch, is_parallel)?;
+        let mut records = LaunchRecords::new(&watch, is_parallel);
         let attempt = Attempt {
             program,
             resources: &outputs,
             arch,
             watch: &watch,
-            records: &records,
+            records: &mut records,
             budget,
             is_parallel,
             idle_workers: Mutex::default(),
@@ -104,7 +107,7 @@ struct Attempt<'a> {
     resources: &'a Resources,
     arch: &'a Architecture,
     watch: &'a Watch,
-    records: &'a LaunchRecords,
+    records: &'a mut LaunchRecords,
     budget: Budget,
     is_parallel: bool,
     idle_workers: Mutex<Vec<(Machine<'a>, Analysis<'a>)>>,
@@ -113,7 +116,7 @@ struct Attempt<'a> {
 
 impl Attempt<'_> {
     /// `None` if what it saw depended on its threads.
-    fn run(self) -> Result<Option<Evidence>> {
+    fn run(mut self) -> Result<Option<Evidence>> {
         let groups = volume(self.resources.groups);
         let mut evidence = Evidence::default();
         let mut done = groups.min(FIRST_GROUPS);
@@ -132,7 +135,11 @@ impl Attempt<'_> {
                     // Out of time: straight to the end of the grid, where indices stray.
                     done = if self.program.needs_order { groups } else { done.max(groups - FIRST_GROUPS) };
                 }
-                let count = (evidence.groups * ROUND_GROWTH).min(affordable).max(FIRST_GROUPS);
+                let count = (evidence.groups * ROUND_GROWTH).min(affordable);
+                let count = count
+                    .min(MOST_ROUND_WORK / mean_work(&evidence))
+                    .max(LEAST_ROUND_GROUPS.min(count))
+                    .max(FIRST_GROUPS);
                 let round = done..run.end.min(done.saturating_add(count));
                 done = done.max(round.end);
                 if !round.is_empty() && !self.round(round, &mut evidence)? {
@@ -150,7 +157,7 @@ impl Attempt<'_> {
     }
 
     /// Tells whether the round's evidence is independent of the threads.
-    fn round(&self, groups: Range<u64>, evidence: &mut Evidence) -> Result<bool> {
+    fn round(&mut self, groups: Range<u64>, evidence: &mut Evidence) -> Result<bool> {
         let count = groups.end - groups.start;
         let piece_groups = match evidence.groups {
             _ if !self.is_parallel => count,
@@ -164,6 +171,7 @@ impl Attempt<'_> {
         for piece in pieces.collect::<Result<Vec<_>>>()? {
             evidence.merge(piece);
         }
+        self.records.pack_if_large();
         Ok(!(self.is_parallel && (evidence.races.any_between_workgroups() || self.has_overrun())))
     }
 
@@ -171,14 +179,15 @@ impl Attempt<'_> {
         let idle = self.idle_workers.lock().pop();
         let (mut machine, mut analysis) = match idle {
             Some(worker) => worker,
-            None => (
-                Machine::new(self.program, self.resources)?,
-                Analysis::new(self.program, self.arch, self.watch, self.records),
-            ),
+            None => (Machine::new(self.program, self.resources)?, Analysis::new(self.program, self.arch, self.watch)),
         };
         analysis.begin(earlier);
         for group in groups.take_while(|_| !self.has_overrun()) {
-            let outcome = machine.run(group, self.budget.a_group, &mut analysis);
+            let outcome = machine.run(
+                group,
+                self.budget.a_group,
+                &mut Observing { analysis: &mut analysis, records: self.records },
+            );
             analysis.evidence.work += machine.work();
             self.spent.fetch_add(machine.work(), Ordering::Relaxed);
             if let Err(stop) = outcome {

@@ -69,8 +69,7 @@ pub(in crate::profile) fn unwritten(
         }
         let stride_bytes = u64::from(stride_bytes);
         let elements = variable.bytes / stride_bytes;
-        let mut missed =
-            (0..elements).filter(|element| !records.is_touched(watch, site, element * stride_bytes, stride_bytes));
+        let mut missed = records.untouched(watch, site, stride_bytes, elements);
         let Some(first) = missed.next() else { continue };
         let message = format!(
             "nothing writes {} of the {elements} in `{}`, the first being `{}`",

@@ -5,10 +5,10 @@
 
 mod findings;
 mod record;
+mod shadow;
 mod watch;
 
 use std::collections::BTreeMap;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use naga::{Barrier, FastHashMap};
@@ -16,12 +16,11 @@ use naga::{Barrier, FastHashMap};
 pub(in crate::profile) use findings::findings;
 pub(in crate::profile) use record::MAX_SITES;
 use record::Record;
+pub(in crate::profile) use shadow::LaunchRecords;
 pub(in crate::profile) use watch::Watch;
 use watch::{Clash, Touch, WatchedSite};
 
 use crate::emulate::{Mask, MemorySpace, Program, Request};
-use crate::gpu::Result;
-use crate::gpu::host::zeroed_vec;
 
 /// One side of a race.
 #[derive(Clone, Copy, Debug)]
@@ -66,30 +65,6 @@ impl Races {
     }
 }
 
-/// The records of bound memory, which all workgroups share. By shadow; those of workgroup memory are empty.
-pub(in crate::profile) struct LaunchRecords {
-    shadows: Vec<Vec<AtomicU64>>,
-    is_shared_by_threads: bool,
-}
-
-impl LaunchRecords {
-    pub(in crate::profile) fn new(watch: &Watch, is_shared_by_threads: bool) -> Result<Self> {
-        let shadows = watch.shadows.iter().map(|shadow| zeroed_vec(if shadow.is_bound { shadow.grains } else { 0 }));
-        Ok(Self { shadows: shadows.collect::<Result<_>>()?, is_shared_by_threads })
-    }
-
-    /// Whether anything touched the `bytes` at `offset_bytes` in the variable of `site`, which must be a store.
-    pub(in crate::profile) fn is_touched(&self, watch: &Watch, site: usize, offset_bytes: u64, bytes: u64) -> bool {
-        watch.sites[site].as_ref().is_none_or(|watched| {
-            let records = &self.shadows[watched.shadow][watched.first_grain(offset_bytes)..];
-            records
-                .iter()
-                .take(bytes.div_ceil(1 << watched.grain_bits) as usize)
-                .any(|record| record.load(Relaxed) != 0)
-        })
-    }
-}
-
 /// How a record stands to a new access.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Relation {
@@ -106,7 +81,6 @@ enum Relation {
 pub(in crate::profile) struct RaceDetector<'a> {
     program: &'a Program,
     watch: &'a Watch,
-    launch: &'a LaunchRecords,
     /// By shadow; those of bound memory are empty.
     workgroup_records: Vec<Vec<Record>>,
     /// For storage and for textures, once this workgroup has passed their barrier: its records since, by shadow and grain.
@@ -130,13 +104,12 @@ struct Visit<'a> {
 }
 
 impl<'a> RaceDetector<'a> {
-    pub(in crate::profile) fn new(program: &'a Program, watch: &'a Watch, launch: &'a LaunchRecords) -> Self {
+    pub(in crate::profile) fn new(program: &'a Program, watch: &'a Watch) -> Self {
         let records =
             watch.shadows.iter().map(|shadow| vec![Record(0); if shadow.is_bound { 0 } else { shadow.grains }]);
         Self {
             program,
             watch,
-            launch,
             workgroup_records: records.collect(),
             since_barrier: [None, None],
             group: 0,
@@ -180,13 +153,13 @@ impl<'a> RaceDetector<'a> {
         }
     }
 
-    pub(in crate::profile) fn request(&mut self, request: &Request<'_>) {
+    pub(in crate::profile) fn request(&mut self, request: &Request<'_>, launch: &LaunchRecords) {
         let Some(site) = &self.watch.sites[request.site] else { return };
         match self.program.variable_of(request.site).space {
             MemorySpace::Shared => self.in_workgroup_memory(request, site),
             space => {
                 let kind = usize::from(space == MemorySpace::Texture);
-                self.in_bound_memory(request, site, self.since_barrier[kind].is_some());
+                self.in_bound_memory(launch, request, site, self.since_barrier[kind].is_some());
                 if let Some(mut records) = self.since_barrier[kind].take() {
                     self.after_barrier(request, site, &mut records);
                     self.since_barrier[kind] = Some(records);
@@ -249,10 +222,15 @@ impl<'a> RaceDetector<'a> {
         }
     }
 
-    fn in_bound_memory(&mut self, request: &Request<'_>, site: &WatchedSite, has_passed_barrier: bool) {
-        let launch = self.launch;
+    fn in_bound_memory(
+        &mut self,
+        launch: &LaunchRecords,
+        request: &Request<'_>,
+        site: &WatchedSite,
+        has_passed_barrier: bool,
+    ) {
         let time = (self.group as u32).wrapping_add(1).max(1);
-        let records = &launch.shadows[site.shadow][..];
+        let records = &launch.shadows[site.shadow];
         let is_simple = site.rival_shadows.is_empty() && request.discarded.is_empty();
         let is_write = site.touch == Touch::Write;
         for extra_grain in 0..site.grains {
@@ -260,13 +238,15 @@ impl<'a> RaceDetector<'a> {
                 #[inline(always)]
                 |lane| {
                     let grain = site.first_grain(request.offsets[lane]) + extra_grain;
-                    let old = Record(records[grain].load(Relaxed));
+                    let cell = records.cell(grain);
+                    let old = Record(cell.load(Relaxed));
                     // Most grains are touched by one invocation, which may read them and then write them.
                     let is_update = is_write & old.is_lone_read(time, lane);
                     let new = Record::new(time, lane, request.site).with(Record::READ, site.touch == Touch::Read);
                     let is_usual = is_simple & (old.0 == 0 || is_update);
-                    if !(is_usual && launch.exchange(&records[grain], old, new.with(Record::MIXED, is_update))) {
+                    if !(is_usual && launch.exchange(cell, old, new.with(Record::MIXED, is_update))) {
                         self.visit_bound_grain(
+                            launch,
                             &Visit::new(request, site, lane, time, extra_grain),
                             grain,
                             has_passed_barrier,
@@ -278,8 +258,7 @@ impl<'a> RaceDetector<'a> {
     }
 
     #[inline(never)]
-    fn visit_bound_grain(&mut self, visit: &Visit<'_>, grain: usize, has_passed_barrier: bool) {
-        let launch = self.launch;
+    fn visit_bound_grain(&mut self, launch: &LaunchRecords, visit: &Visit<'_>, grain: usize, has_passed_barrier: bool) {
         let relation_to = |old: Record| match () {
             () if old.0 == 0 => Relation::Absent,
             () if old.time() != visit.record.time() || old.has(Record::WIDELY) => Relation::Far,
@@ -287,7 +266,7 @@ impl<'a> RaceDetector<'a> {
             () if has_passed_barrier => Relation::Ordered,
             () => relation_without_barriers(old, visit.lane),
         };
-        let cell = &launch.shadows[visit.site.shadow][grain];
+        let cell = launch.shadows[visit.site.shadow].cell(grain);
         let replaced = loop {
             let old = Record(cell.load(SeqCst));
             let new = self.successor(visit, old, relation_to(old), relation_to(old) == Relation::Far);
@@ -295,7 +274,8 @@ impl<'a> RaceDetector<'a> {
                 break old;
             }
         };
-        let rivals = visit.site.rival_shadows.iter().map(|rival| Record(launch.shadows[*rival][grain].load(SeqCst)));
+        let rivals =
+            visit.site.rival_shadows.iter().map(|rival| Record(launch.shadows[*rival].cell(grain).load(SeqCst)));
         for old in std::iter::once(replaced).chain(rivals) {
             self.check(visit, old, relation_to(old), u64::from(old.time()).saturating_sub(1));
         }
@@ -411,18 +391,6 @@ impl<'a> Visit<'a> {
             record: record.with(Record::DISCARDED, is_discarded),
             is_first_grain: extra_grain == 0,
         }
-    }
-}
-
-impl LaunchRecords {
-    /// Fails if another thread has changed the cell since it held `old`.
-    #[inline(always)]
-    fn exchange(&self, cell: &AtomicU64, old: Record, new: Record) -> bool {
-        if self.is_shared_by_threads {
-            return cell.compare_exchange(old.0, new.0, SeqCst, SeqCst).is_ok();
-        }
-        cell.store(new.0, Relaxed);
-        true
     }
 }
 
