@@ -14,6 +14,7 @@ pub mod job;
 mod launch;
 mod managed;
 mod memory;
+pub mod model;
 pub mod probe;
 pub mod profile;
 #[cfg(feature = "report")]

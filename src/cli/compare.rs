@@ -29,6 +29,9 @@ pub struct Arguments {
     /// Exit with 1 if a figure is worse, past both the threshold and the noise between runs
     #[arg(long)]
     fail_on_regression: bool,
+    /// Exit with 1 only if the predicted time of a profile is worse, which no noise can cause
+    #[arg(long, conflicts_with = "fail_on_regression")]
+    fail_on_predicted: bool,
     /// The smallest change that counts
     #[arg(long, value_name = "PERCENT", default_value_t = DEFAULT_THRESHOLD_PERCENT, value_parser = percent)]
     threshold: f64,
@@ -61,7 +64,10 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         true => Comparison::new(read_all(&arguments.results)?, threshold)?,
         false => Comparison::of_runs(&[read_all(&arguments.results)?, read_all(&arguments.vs)?], threshold)?,
     };
-    let fails = arguments.fail_on_regression && comparison.has_regression();
+    let fails = match arguments.fail_on_predicted {
+        true => comparison.is_predicted_slower().context("these results have no predicted time for a common GPU")?,
+        false => arguments.fail_on_regression && comparison.has_regression(),
+    };
     arguments.outputs.deliver(Report::Compare(comparison))?;
     ensure!(!fails, CheckFailed("there is a regression"));
     Ok(())

@@ -12,8 +12,8 @@ use super::{DeviceChoice, size};
 use crate::gpu::{Gpu, Options, Timeline};
 use crate::job::data::{Input, Pattern};
 use crate::job::files::{check_outputs, extension, is_stdout, save};
-use crate::job::notation::{could_be_one_number, extent};
-use crate::job::{Job, Pass, PassGrid};
+use crate::job::notation::{computed_extent, could_be_one_number};
+use crate::job::{Job, Pass, PassGrid, Setting};
 use crate::report::{Report, chrome_trace};
 use crate::shader::Preprocessor;
 
@@ -24,11 +24,11 @@ pub struct JobArguments {
     #[arg(value_name = "KERNEL.wgsl|PASSES.toml")]
     file: PathBuf,
     /// Workgroups to launch
-    #[arg(long, value_name = "X[,Y,Z]", value_parser = typed_extent, conflicts_with = "threads")]
-    groups: Option<TypedExtent>,
+    #[arg(long, value_name = "X[,Y,Z]", conflicts_with = "threads")]
+    groups: Option<String>,
     /// Invocations to launch, rounded up to whole workgroups
-    #[arg(long, value_name = "X[,Y,Z]", value_parser = typed_extent)]
-    threads: Option<TypedExtent>,
+    #[arg(long, value_name = "X[,Y,Z]")]
+    threads: Option<String>,
     #[command(flatten)]
     kernel: KernelChoice,
     /// Give a variable a .npy, .png, .json or .bin file, zeros:N, iota:N, rand:N (WxH for a texture), a JSON
@@ -56,16 +56,6 @@ pub struct JobArguments {
     outputs: Outputs,
 }
 
-#[derive(Clone)]
-struct TypedExtent {
-    counts: [u64; 3],
-    text: String,
-}
-
-fn typed_extent(text: &str) -> Result<TypedExtent> {
-    Ok(TypedExtent { counts: extent(text)?, text: text.into() })
-}
-
 fn seconds(text: &str) -> Result<Duration> {
     let duration = Duration::try_from_secs_f64(text.trim_end_matches('s').parse()?).ok();
     duration.filter(|duration| !duration.is_zero()).context("expected a positive number")
@@ -74,15 +64,43 @@ fn seconds(text: &str) -> Result<Duration> {
 impl JobArguments {
     /// Reads the job, and checks that all its outputs can be written. The command also reads `other_inputs`.
     pub fn read(&self, forms: Forms, other_inputs: &[&Path]) -> Result<Job> {
+        self.read_with(&self.kernel, forms, other_inputs)
+    }
+
+    /// As [`Self::read`], for each combination of the values that overrides and macros list.
+    pub fn read_variants(
+        &self,
+        forms: Forms,
+        other_inputs: &[&Path],
+    ) -> Result<Vec<(BTreeMap<String, Setting>, Result<Job>)>> {
+        ensure!(
+            self.save.is_empty() && self.trace.is_none(),
+            "variants are not saved or traced; run the best one for that"
+        );
+        let choices = self.kernel.combinations()?;
+        ensure!(
+            choices.len() > 1,
+            "there is nothing to try; list values, as in --set TILE=8,16,32 or --define ITEMS=1,4"
+        );
+        // A value that is no number is a slip in typing, and not a variant that fails.
+        choices.iter().try_for_each(|choice| choice.overrides().map(drop))?;
+        let variant = |choice: &KernelChoice| {
+            let set = choice.settings().into_iter().map(|(name, value)| (name, value.as_str().into())).collect();
+            (set, self.read_with(choice, forms, other_inputs))
+        };
+        Ok(choices.iter().map(variant).collect())
+    }
+
+    fn read_with(&self, kernel: &KernelChoice, forms: Forms, other_inputs: &[&Path]) -> Result<Job> {
         self.outputs.check(forms, &[])?;
-        let job = self.job()?;
+        let job = self.job(kernel)?;
         let never_replaced = job.source_files().chain(other_inputs.iter().copied());
         check_outputs(self.reports().chain(job.saved_files()), &Vec::from_iter(never_replaced))?;
         check_outputs(self.reports(), &Vec::from_iter(job.data_files().map(|(_, path)| path)))?;
         Ok(job)
     }
 
-    fn job(&self) -> Result<Job> {
+    fn job(&self, kernel: &KernelChoice) -> Result<Job> {
         let mut job = Job::without_passes(&self.file);
         job.fill = self.fill;
         job.is_all_managed = self.budget.is_some();
@@ -94,27 +112,29 @@ impl JobArguments {
         }
         if extension(&self.file) == "toml" {
             ensure!(
-                self.groups.is_none() && self.threads.is_none() && self.kernel.is_default(),
+                self.groups.is_none() && self.threads.is_none() && kernel.is_default(),
                 "each [[pass]] has its own groups, threads, entry and set, so they cannot be given on the command line"
             );
-            job.read_passes(&self.kernel.preprocessing())?;
+            job.read_passes(&kernel.preprocessing())?;
         } else {
-            job.passes.push(self.pass()?);
+            job.passes.push(self.pass(kernel)?);
         }
         job.saves.extend(self.save.iter().map(|(name, path)| (name.clone(), path.into())));
         Ok(job)
     }
 
-    fn pass(&self) -> Result<Pass> {
-        let source = self.kernel.preprocessing().source(&self.file, Preprocessor::default())?;
+    fn pass(&self, kernel: &KernelChoice) -> Result<Pass> {
+        let source = kernel.preprocessing().source(&self.file, Preprocessor::default())?;
         let typed = self.groups.as_ref().or(self.threads.as_ref());
         let typed = typed.context("say how much to launch, with --threads X[,Y,Z] or --groups X[,Y,Z]")?;
+        let flag = if self.groups.is_some() { "--groups" } else { "--threads" };
+        let counts = computed_extent(typed, &kernel.settings()).with_context(|| format!("{flag} {typed}"))?;
         Ok(Pass {
             source,
-            entry: self.kernel.entry.clone(),
-            overrides: self.kernel.overrides()?,
-            grid: if self.groups.is_some() { PassGrid::Groups(typed.counts) } else { PassGrid::Threads(typed.counts) },
-            ambiguous_grid: could_be_one_number(&typed.text).then(|| typed.text.clone()),
+            entry: kernel.entry.clone(),
+            overrides: kernel.overrides()?,
+            grid: if self.groups.is_some() { PassGrid::Groups(counts) } else { PassGrid::Threads(counts) },
+            ambiguous_grid: could_be_one_number(typed).then(|| typed.clone()),
             aliases: BTreeMap::new(),
             repeat: 1,
         })
@@ -140,6 +160,11 @@ impl JobArguments {
     pub fn save_trace(&self, timeline: &Timeline) -> Result<()> {
         let Some(path) = &self.trace else { return Ok(()) };
         save(path, |file| file.write_all(chrome_trace(timeline).as_bytes()))
+    }
+
+    /// For a command that saves no buffer.
+    pub fn deliver_alone(&self, report: Report) -> Result<()> {
+        self.outputs.deliver(report)
     }
 
     pub fn deliver(&self, job: &Job, report: Report) -> Result<()> {

@@ -1,6 +1,7 @@
 //! Arguments, files and progress. Everything else is the library's.
 
 mod compare;
+mod gpus;
 mod interrupt;
 mod job;
 mod kernel;
@@ -14,6 +15,7 @@ mod query;
 mod report;
 mod run;
 mod saved;
+mod tune;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -60,8 +62,12 @@ enum Command {
     Levels(levels::Arguments),
     /// Launch WGSL kernels on files or generated data, and time them
     Run(run::Arguments),
-    /// Find races, accesses out of bounds, bank conflicts and poor coalescing in WGSL kernels
+    /// Find the faults and the bottleneck of WGSL kernels, and predict their time on any GPU
     Profile(profile::Arguments),
+    /// Try every combination of overrides and macros, and rank those that are right by their time
+    Tune(tune::Arguments),
+    /// List the GPUs that times can be predicted for, or print one's model
+    Gpus(gpus::Arguments),
     /// Show a saved result again, in any form
     Report(report::Arguments),
     /// Set saved results side by side, and find regressions and outliers
@@ -143,6 +149,8 @@ fn execute(command: Command) -> anyhow::Result<()> {
             outputs::print(&String::from_utf8_lossy(&script))
         }
         Command::Profile(arguments) => profile::run(&arguments),
+        Command::Tune(arguments) => tune::run(&arguments),
+        Command::Gpus(arguments) => gpus::run(&arguments),
     }
 }
 

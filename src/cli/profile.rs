@@ -9,6 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
+use super::gpus::ModelChoice;
 use super::job::JobArguments;
 use super::outputs::Forms;
 use super::saved::read_result;
@@ -19,9 +20,12 @@ use crate::probe::Map;
 #[group(skip)]
 #[command(after_help = "Examples:
   gpumem profile transpose.wgsl --groups 32,32 --bind n=1024 --bind a=rand:1Mi --bind out=zeros:1Mi
+  gpumem profile blur.wgsl --threads 4096,4096 --fill rand --gpu h100,rx7900xt,m1
   gpumem profile scan.wgsl --threads 64Ki --fill rand --exact --deny bank-conflict --allow uncoalesced:table")]
 pub struct Arguments {
-    /// Whose rules to count by, such as sm_86, rdna3, cdna3, intel or apple; by default the adapter's or its maker's, or sm_90
+    #[command(flatten)]
+    models: ModelChoice,
+    /// Whose rules to count by, such as sm_86, rdna3, cdna3, intel or apple; by default the first --gpu's, the adapter's or its maker's, or sm_90
     #[arg(long)]
     arch: Option<Architecture>,
     /// Also run each launch on the adapter, for its time and a timeline
@@ -76,6 +80,8 @@ impl Arguments {
     fn options(&self) -> Result<Options> {
         Ok(Options {
             arch: self.arch.clone(),
+            gpus: self.models.models()?,
+            caches: self.models.caches(),
             exact: self.exact,
             allow: self.allow.clone(),
             deny: self.deny.clone(),
@@ -86,7 +92,8 @@ impl Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let mut job = arguments.job.read(Forms::BenchmarkAndSarif, arguments.probe.as_deref().as_slice())?;
+    let other_inputs = Vec::from_iter(arguments.models.files().chain(arguments.probe.as_deref()));
+    let mut job = arguments.job.read(Forms::BenchmarkAndSarif, &other_inputs)?;
     job.is_timed |= arguments.time || arguments.probe.is_some();
     let options = arguments.options()?;
     let (gpu, prepared) = if job.is_timed {

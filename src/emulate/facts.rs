@@ -130,6 +130,7 @@ impl Graph {
         self.describe_indices(program, &forward);
         self.find_value_sources(program, &forward);
         self.refine_atomic_roles(program, &forward, &backward);
+        program.is_steered_by_outputs = self.is_steered_by_outputs(program, &forward);
 
         let indices = self.accesses.iter().flat_map(|access| access.indices.iter().copied());
         let leads_to_index = backward.reach(indices, &[Arithmetic]);
@@ -139,6 +140,15 @@ impl Graph {
         let non_uniform = forward.reach([NON_UNIFORM], UNIFORMITY);
         let barriers = self.barriers.iter().filter(|(_, control)| non_uniform.has(*control));
         program.non_uniform_barriers = barriers.map(|(span, _)| *span).collect();
+    }
+
+    fn is_steered_by_outputs(&self, program: &Program, forward: &Adjacency) -> bool {
+        let written = program.written_memories();
+        let is_output = |storage| matches!(storage, Storage::Bound { memory, .. } if written.contains(&memory));
+        let outputs = program.variables.iter().zip(&self.contents).filter(|(variable, _)| is_output(variable.storage));
+        let from_outputs = forward.reach(outputs.map(|(_, contents)| *contents), ANY);
+        from_outputs.has_any(&self.conditions)
+            || self.accesses.iter().any(|access| from_outputs.has_any(&access.indices))
     }
 
     fn describe_indices(&self, program: &mut Program, forward: &Adjacency) {

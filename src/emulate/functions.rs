@@ -18,7 +18,7 @@ pub(super) struct Operands<'a> {
 
 pub(super) type LaneFn = fn(Operands<'_>);
 /// Of two numbers, given by their bits.
-pub(super) type BitsFn = fn(u64, u64) -> u64;
+pub(crate) type BitsFn = fn(u64, u64) -> u64;
 
 impl Operands<'_> {
     #[inline(always)]

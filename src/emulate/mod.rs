@@ -12,7 +12,7 @@ mod lower;
 mod machine;
 mod mask;
 mod observer;
-mod program;
+pub(crate) mod program;
 mod resources;
 mod sites;
 mod texel;

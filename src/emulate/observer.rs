@@ -3,6 +3,7 @@
 use naga::{Barrier, Span};
 
 use super::mask::Mask;
+use super::program::BlockId;
 
 /// One access by all of a workgroup's active invocations, before it takes effect.
 pub(crate) struct Request<'a> {
@@ -52,6 +53,13 @@ pub(crate) struct Taint {
 
 pub(crate) trait Observer {
     fn start_workgroup(&mut self, _group: u64) {}
+    /// The instructions of `block` from `position` to its next control flow are about to run.
+    fn straight_line(&mut self, _block: BlockId, _position: usize, _active: &Mask) {}
+    /// A loop starts, once the workgroup has done this much work.
+    fn start_loop(&mut self, _index: usize, _work: u64) {}
+    /// The innermost loop has done this many iterations.
+    fn end_iteration(&mut self, _iterations: u64) {}
+    fn end_loop(&mut self, _work: u64) {}
     /// For counting.
     fn traffic(&mut self, _request: &Request<'_>) {}
     /// For checking against other accesses.

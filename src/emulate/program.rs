@@ -1,13 +1,13 @@
 //! A kernel as scalar operations on registers, for one launch and one width of subgroup.
 
-use naga::{Barrier, Span};
+use naga::{Barrier, BinaryOperator, MathFunction, Span, UnaryOperator};
 
-use super::functions::{BitsFn, LaneFn};
+use super::functions::{BitsFn, LaneFn, Operands};
 use super::sites::{AccessSite, Op, Storage, TrackedVariable};
 
 /// How a register's bits are read. Narrower numbers are kept widened, and a `bool` is 0 or 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Class {
+pub(crate) enum Class {
     U32,
     I32,
     F32,
@@ -17,7 +17,7 @@ pub(super) enum Class {
 }
 
 impl Class {
-    pub(super) fn of(scalar: naga::Scalar) -> Self {
+    pub(crate) fn of(scalar: naga::Scalar) -> Self {
         use naga::ScalarKind::{Float, Sint};
         match (scalar.kind, scalar.width) {
             (Float, 8) => Self::F64,
@@ -29,16 +29,16 @@ impl Class {
         }
     }
 
-    pub(super) fn is_wide(self) -> bool {
+    pub(crate) fn is_wide(self) -> bool {
         matches!(self, Self::U64 | Self::I64 | Self::F64)
     }
 
-    pub(super) fn is_float(self) -> bool {
+    pub(crate) fn is_float(self) -> bool {
         matches!(self, Self::F32 | Self::F64)
     }
 
     /// The number that `bits` stand for, rounded if need be.
-    pub(super) fn number(self, bits: u64) -> f64 {
+    pub(crate) fn number(self, bits: u64) -> f64 {
         match self {
             Self::U32 | Self::U64 => bits as f64,
             Self::I32 => (bits as i32).into(),
@@ -51,14 +51,14 @@ impl Class {
 
 /// One value for each invocation. A wide one takes two indices. Those below 0 are set before the program starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Register {
-    pub(super) index: i32,
-    pub(super) class: Class,
+pub(crate) struct Register {
+    pub(crate) index: i32,
+    pub(crate) class: Class,
 }
 
 /// What a register is set to before the program starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Preset {
+pub(crate) enum Preset {
     Bits(u64),
     LocalIndex,
     LocalId { axis: usize },
@@ -68,10 +68,10 @@ pub(super) enum Preset {
 }
 
 /// A position in [`Program::blocks`].
-#[derive(Clone, Copy, Debug)]
-pub(super) struct BlockId(pub(super) usize);
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct BlockId(pub(crate) usize);
 
-pub(super) enum Instruction {
+pub(crate) enum Instruction {
     Compute(Computation),
     /// Marks `target` with `origin` in the lanes where `test` gives true. The test's target is scratch.
     Flag {
@@ -100,6 +100,7 @@ pub(super) enum Instruction {
         condition: Register,
         accept: BlockId,
         reject: BlockId,
+        span: Span,
     },
     /// `index` is a position in [`Program::loops`].
     Loop {
@@ -120,21 +121,52 @@ pub(super) enum Instruction {
     },
 }
 
+impl Instruction {
+    /// Whether other invocations may be active after it than before.
+    pub(crate) fn is_control_flow(&self) -> bool {
+        matches!(self, Self::If { .. } | Self::Loop { .. } | Self::Switch(_) | Self::Call(_))
+    }
+}
+
 /// Its target lies above all its operands.
 #[derive(Clone, Copy)]
-pub(super) struct Computation {
+pub(crate) struct Computation {
     pub(super) function: LaneFn,
-    pub(super) target: Register,
+    pub(crate) operation: Operation,
+    pub(crate) target: Register,
     /// Unused places repeat the first.
-    pub(super) operands: [Register; 3],
-    pub(super) marking: Marking,
+    pub(crate) operands: [Register; 3],
+    pub(crate) marking: Marking,
     /// A position in [`Program::origins`].
-    pub(super) origin: u32,
+    pub(crate) origin: u32,
+}
+
+impl Computation {
+    /// Its result in one lane.
+    pub(crate) fn evaluate(&self, operand_bits: [u64; 3]) -> u64 {
+        let mut result = [0_u64];
+        let sources = operand_bits.each_ref().map(|bits| bytemuck::cast_slice(std::slice::from_ref(bits)));
+        (self.function)(Operands { sources, target: bytemuck::cast_slice_mut(&mut result), lanes: 0..1 });
+        result[0]
+    }
+}
+
+/// What a computation is to a GPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Operation {
+    Binary(BinaryOperator),
+    Unary(UnaryOperator),
+    Math(MathFunction),
+    Select,
+    Convert,
+    MultiplyAdd,
+    /// Only the emulator computes it, such as the rounding of an `f16`, or what a texture unit does.
+    Free,
 }
 
 /// How a result inherits the marks that trace a [`Hazard`] from where it arose to where it matters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Marking {
+pub(crate) enum Marking {
     Drop,
     Keep,
     /// It keeps them while it is not finite, and is marked if it first is not.
@@ -162,53 +194,53 @@ pub(crate) struct Origin {
     pub(crate) hazard: Hazard,
     /// The type of its result.
     pub(crate) scalar: naga::Scalar,
-    pub(super) arity: usize,
+    pub(crate) arity: usize,
     /// An overflow is looked for only on the way to an index.
-    pub(super) is_watched: bool,
+    pub(crate) is_watched: bool,
     /// `log(0)` is a usual way to write a mask of minus infinity.
-    pub(super) may_be_minus_infinity: bool,
+    pub(crate) may_be_minus_infinity: bool,
 }
 
 #[derive(Clone)]
-pub(super) struct Access {
-    pub(super) variable: usize,
+pub(crate) struct Access {
+    pub(crate) variable: usize,
     /// `None` for the further texels of a filtered sample.
-    pub(super) site: Option<usize>,
-    pub(super) constant_bytes: u64,
-    pub(super) indices: Vec<IndexTerm>,
-    pub(super) transfer: Transfer,
-    pub(super) observed: Observed,
+    pub(crate) site: Option<usize>,
+    pub(crate) constant_bytes: u64,
+    pub(crate) indices: Vec<IndexTerm>,
+    pub(crate) transfer: Transfer,
+    pub(crate) observed: Observed,
     /// The lanes whose value a `select` passes on, where one may discard it.
-    pub(super) kept: Option<Register>,
+    pub(crate) kept: Option<Register>,
 }
 
 /// What an observer is told of an access. A load that a `select` may discard is checked once that has run.
 #[derive(Clone, Copy)]
-pub(super) struct Observed {
-    pub(super) traffic: bool,
-    pub(super) bounds: bool,
-    pub(super) ordering: bool,
+pub(crate) struct Observed {
+    pub(crate) traffic: bool,
+    pub(crate) bounds: bool,
+    pub(crate) ordering: bool,
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct IndexTerm {
-    pub(super) register: Register,
-    pub(super) stride_bytes: u32,
-    pub(super) len: u32,
+pub(crate) struct IndexTerm {
+    pub(crate) register: Register,
+    pub(crate) stride_bytes: u32,
+    pub(crate) len: u32,
     /// How many indices come before it.
-    pub(super) depth: usize,
+    pub(crate) depth: usize,
 }
 
 /// One number of a value in memory. Narrow ones are loaded without their sign.
 #[derive(Clone, Copy)]
-pub(super) struct Field {
-    pub(super) offset_bytes: u32,
-    pub(super) bytes: u32,
-    pub(super) register: Register,
+pub(crate) struct Field {
+    pub(crate) offset_bytes: u32,
+    pub(crate) bytes: u32,
+    pub(crate) register: Register,
 }
 
 #[derive(Clone)]
-pub(super) enum Transfer {
+pub(crate) enum Transfer {
     /// The variable is in registers, or this is the late check of a load.
     Nothing,
     Load(Vec<Field>),
@@ -221,13 +253,13 @@ pub(super) enum Transfer {
     },
 }
 
-pub(super) struct SubgroupInstruction {
-    pub(super) target: Register,
-    pub(super) operand: Register,
-    pub(super) operation: SubgroupOperation,
+pub(crate) struct SubgroupInstruction {
+    pub(crate) target: Register,
+    pub(crate) operand: Register,
+    pub(crate) operation: SubgroupOperation,
 }
 
-pub(super) enum SubgroupOperation {
+pub(crate) enum SubgroupOperation {
     Collective {
         combine: BitsFn,
         identity: u64,
@@ -243,18 +275,18 @@ pub(super) enum SubgroupOperation {
 }
 
 /// A cooperative matrix in row-major order, dealt to a subgroup's lanes in turn.
-pub(super) struct SharedMatrix {
-    pub(super) registers: Vec<Register>,
-    pub(super) columns: usize,
+pub(crate) struct SharedMatrix {
+    pub(crate) registers: Vec<Register>,
+    pub(crate) columns: usize,
 }
 
 /// `target = a × b + c`.
-pub(super) struct MatrixProduct {
-    pub(super) target: SharedMatrix,
-    pub(super) a: SharedMatrix,
-    pub(super) b: SharedMatrix,
-    pub(super) c: SharedMatrix,
-    pub(super) rows: usize,
+pub(crate) struct MatrixProduct {
+    pub(crate) target: SharedMatrix,
+    pub(crate) a: SharedMatrix,
+    pub(crate) b: SharedMatrix,
+    pub(crate) c: SharedMatrix,
+    pub(crate) rows: usize,
 }
 
 pub(crate) struct LoopSite {
@@ -276,18 +308,24 @@ pub(crate) struct Program {
     pub(crate) has_subgroup_barriers: bool,
     /// Whether what it does can depend on the order of its workgroups, even without a race.
     pub(crate) needs_order: bool,
+    /// Whether an index or a condition can depend on what it writes to bound memory.
+    pub(crate) is_steered_by_outputs: bool,
     /// The last is the entry point.
-    pub(super) blocks: Vec<Vec<Instruction>>,
-    pub(super) presets: Vec<(Register, Preset)>,
-    pub(super) preset_registers: usize,
-    pub(super) temporary_registers: usize,
-    pub(super) workgroup_bytes: u64,
-    pub(super) invocation_bytes: u64,
+    pub(crate) blocks: Vec<Vec<Instruction>>,
+    pub(crate) presets: Vec<(Register, Preset)>,
+    pub(crate) preset_registers: usize,
+    pub(crate) temporary_registers: usize,
+    pub(crate) workgroup_bytes: u64,
+    pub(crate) invocation_bytes: u64,
 }
 
 impl Program {
     pub(crate) fn invocations(&self) -> usize {
         self.workgroup_size.iter().product::<u32>() as usize
+    }
+
+    pub(crate) fn entry_block(&self) -> BlockId {
+        BlockId(self.blocks.len() - 1)
     }
 
     pub(crate) fn variable_of(&self, site: usize) -> &TrackedVariable {

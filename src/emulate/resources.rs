@@ -14,6 +14,11 @@ use crate::memory::Sampling;
 /// What one thread copies at a time.
 const COPIED_BYTES: usize = 1 << 20;
 
+fn is_zero(bytes: &[u8]) -> bool {
+    const ZEROS: [u8; 4096] = [0; _];
+    bytes.chunks(ZEROS.len()).all(|chunk| *chunk == ZEROS[..chunk.len()])
+}
+
 /// Bytes that workgroups on several threads may touch at once.
 pub(crate) struct Memory {
     words: Vec<AtomicU32>,
@@ -28,7 +33,8 @@ impl Memory {
     pub(crate) fn copy_of(bytes: &[u8]) -> Result<Self> {
         let mut memory = Self::zeroed(bytes.len())?;
         let pieces = memory.bytes_mut().par_chunks_mut(COPIED_BYTES).zip(bytes.par_chunks(COPIED_BYTES));
-        pieces.for_each(|(target, source)| target.copy_from_slice(source));
+        // Zeros that are never written take no memory.
+        pieces.filter(|(_, source)| !is_zero(source)).for_each(|(target, source)| target.copy_from_slice(source));
         Ok(memory)
     }
 

@@ -43,6 +43,7 @@ pub(super) struct Multiprocessor {
     pub(super) reserved_bytes: u32,
 }
 
+const RDNA_SHARED_KIB: &[u32] = &[128];
 const TO_100: &[u32] = &[0, 8, 16, 32, 64, 100];
 const TO_164: &[u32] = &[0, 8, 16, 32, 64, 100, 132, 164];
 const TO_228: &[u32] = &[0, 8, 16, 32, 64, 100, 132, 164, 196, 228];
@@ -113,8 +114,12 @@ const PRODUCTS: &[(&str, &[&str])] = &[
     ("apple", &["apple"]),
 ];
 
-/// Whether `words` hold those of a product in [`PRODUCTS`], side by side.
-fn names_product(words: &[&str], product: &str) -> bool {
+pub(super) fn words_of(lowercase_name: &str) -> Vec<&str> {
+    lowercase_name.split(|c: char| !c.is_alphanumeric()).filter(|word| !["", "tm"].contains(word)).collect()
+}
+
+/// Whether `words` hold those of a product, written as in [`PRODUCTS`], side by side.
+pub(super) fn names_product(words: &[&str], product: &str) -> bool {
     let wanted: Vec<&str> = product.split(' ').collect();
     let fits = |(word, wanted): (&&str, &&str)| match wanted.strip_suffix('*') {
         Some(start) => word.starts_with(start),
@@ -166,8 +171,7 @@ impl Architecture {
     /// The architecture of the adapter called `name`, where that settles it.
     pub fn of_adapter(name: &str) -> Option<Self> {
         let name = name.to_lowercase();
-        let words: Vec<&str> =
-            name.split(|c: char| !c.is_alphanumeric()).filter(|word| !["", "tm"].contains(word)).collect();
+        let words = words_of(&name);
         let by_code_name = words.iter().find_map(|word| Self::amd(word));
         let by_product =
             PRODUCTS.iter().find(|(_, products)| products.iter().any(|product| names_product(&words, product)));
@@ -196,6 +200,19 @@ impl Architecture {
     /// The most shared memory that one SM has, where that is published.
     pub fn shared_per_sm_bytes(&self) -> Option<u32> {
         Some(self.sm?.carveouts_kib.last()? << 10)
+    }
+
+    /// The SMs that share the limits of occupancy: RDNA's two CUs, and otherwise one.
+    pub(super) fn sms_a_unit(&self) -> u32 {
+        if self.sm.is_some_and(|sm| self.vendor == Vendor::Amd && sm.carveouts_kib == RDNA_SHARED_KIB) { 2 } else { 1 }
+    }
+
+    /// The most registers that each of a block's `threads` can have, where that is published.
+    pub(crate) fn most_registers(&self, threads: u32) -> Option<u32> {
+        let sm = self.sm?;
+        let warps = threads.div_ceil(self.lanes).next_multiple_of(4);
+        let a_warp = sm.registers_a_block / warps / sm.register_unit * sm.register_unit;
+        Some(sm.registers_a_thread.min(a_warp / self.lanes))
     }
 
     fn nvidia(name: &str) -> Option<Self> {
@@ -245,7 +262,7 @@ impl Architecture {
             registers_a_block: registers,
             registers_a_thread: if rdna { 256 } else { vgprs },
             register_unit: unit * lanes,
-            carveouts_kib: if rdna { &[128] } else { &[64] },
+            carveouts_kib: if rdna { RDNA_SHARED_KIB } else { &[64] },
             shared_a_block_bytes: 64 << 10,
             shared_unit_bytes: 512,
             reserved_bytes: 0,

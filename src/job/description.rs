@@ -18,6 +18,10 @@ pub struct Job {
     pub(crate) inputs: BTreeMap<String, Input>,
     pub(crate) saves: Vec<(String, PathBuf)>,
     pub(crate) fill: Option<Pattern>,
+    /// The grid that `fill` sizes arrays for, if not the job's own.
+    pub(crate) fill_threads: Option<[u64; 3]>,
+    /// Whether a profile must leave the results, even if nothing saves them.
+    pub(crate) keeps_results: bool,
     /// The file that it was read from.
     pub(crate) path: PathBuf,
     pub(crate) is_all_managed: bool,
@@ -73,6 +77,8 @@ impl Job {
             inputs: BTreeMap::new(),
             saves: Vec::new(),
             fill: None,
+            fill_threads: None,
+            keeps_results: false,
             path: path.into(),
             is_all_managed: false,
             is_timed: false,
@@ -85,6 +91,12 @@ impl Job {
         let input = Input::parse(source, Path::new("")).with_context(|| format!("buffer `{name}`"));
         self.inputs.insert(name.into(), input.map_err(JobError)?);
         Ok(self)
+    }
+
+    /// Sets an override in every pass.
+    pub fn set(mut self, name: &str, value: f64) -> Self {
+        self.passes.iter_mut().for_each(|pass| _ = pass.overrides.insert(name.into(), value));
+        self
     }
 
     /// Ignores the file's `[save]`, so that nothing is written or printed.

@@ -12,7 +12,8 @@ use super::prepare::{PreparedJob, PreparedPass};
 use super::result::Run;
 use crate::emulate;
 use crate::gpu::{Activity, ActivityKind, AdapterInfo, AdapterKind, Clock, Error, Gpu, Timeline, Timing};
-use crate::hardware::Vendor;
+use crate::hardware::{GpuModel, Vendor};
+use crate::model::Demand;
 use crate::probe::Estimate;
 use crate::profile::{self, Assessment, Candidate, Profile};
 use crate::shader::KernelNames;
@@ -29,6 +30,27 @@ impl PreparedJob<'_> {
     /// results of one that was too large to emulate, if a later launch or a save needs them.
     pub fn profile(mut self, gpu: &Gpu, options: &profile::Options) -> Result<Finished<Profile>, JobError> {
         self.profile_passes(gpu, options).map_err(JobError)
+    }
+
+    /// What each launch would ask of `model`, with no checks and no adapter. Of `options`, only `caches` and `patience`
+    /// count. Nothing is saved.
+    pub fn demands(mut self, model: &GpuModel, options: &profile::Options) -> Result<Vec<Demand>, JobError> {
+        self.model_passes(model, options).map_err(JobError)
+    }
+
+    fn model_passes(&mut self, model: &GpuModel, options: &profile::Options) -> Result<Vec<Demand>> {
+        let stage = HostStage::new(std::mem::take(&mut self.supplies))?;
+        let timeout = self.job.timeout;
+        let mut demands = Vec::new();
+        let mut launches = self.launches().peekable();
+        while let Some(prepared) = launches.next() {
+            let inputs = stage.resources(prepared)?;
+            demands.push(profile::demand(&prepared.entry, &inputs, model, options, timeout)?);
+            if launches.peek().is_some() {
+                emulate::run(&prepared.pass.source, &prepared.entry, &inputs, model.architecture().lanes, timeout)?;
+            }
+        }
+        Ok(demands)
     }
 
     fn launches(&self) -> impl Iterator<Item = &PreparedPass<'_>> {
@@ -98,7 +120,7 @@ impl PreparedJob<'_> {
             };
             let mut assessment = candidate.assess(Ok(inputs), self.job.timeout)?;
             let outputs = assessment.outputs.take();
-            let needs_results = number < launches || !self.outputs.is_empty();
+            let needs_results = number < launches || !self.outputs.is_empty() || self.job.keeps_results;
             let needs_adapter = !assessment.is_endless && (is_timed || (needs_results && outputs.is_none()));
             let has_results = match needs_adapter.then(|| stage.run_on(gpu, prepared, self.job)) {
                 Some(Ok(seconds)) => {

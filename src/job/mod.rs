@@ -20,13 +20,17 @@ mod host;
 pub(crate) mod notation;
 mod passes_file;
 mod prepare;
+mod ranking;
 mod result;
 mod stage;
 mod supply;
+mod tune;
 
 pub use description::Job;
 pub(crate) use description::{Pass, PassGrid, Preprocessing};
 pub use error::JobError;
 pub use execute::Finished;
 pub use prepare::PreparedJob;
+pub use ranking::{DroppedVariant, Ranking, Setting, Variant, VariantTime};
 pub use result::{ManagedUse, Run};
+pub use tune::Tuner;

@@ -40,6 +40,34 @@ pub(crate) fn extent(text: &str) -> Result<[u64; 3]> {
     Ok(std::array::from_fn(|axis| *counts.get(axis).unwrap_or(&1)))
 }
 
+/// As [`extent`], where a count may be a product or a quotient that uses `names`, such as `4096/TILE`. It is rounded up.
+pub(crate) fn computed_extent(text: &str, names: &[(String, String)]) -> Result<[u64; 3]> {
+    let value_of = |term: &str| {
+        names.iter().rfind(|(name, _)| name == term.trim()).map(|(_, value)| value.trim_end_matches(['u', 'i']))
+    };
+    if !text.contains(['*', '/']) && text.split(',').all(|term| value_of(term).is_none()) {
+        return extent(text);
+    }
+    let number = |term: &str| match value_of(term) {
+        Some(value) => count(value).with_context(|| format!("`{}` is used in the grid", term.trim())),
+        None => count(term).context("a grid can use only the names of --set and --define"),
+    };
+    let mut counts = Vec::new();
+    for formula in text.split(',') {
+        let mut dividend = 1_u64;
+        let mut divisor = 1_u64;
+        for factor in formula.split('*') {
+            for (place, term) in factor.split('/').enumerate() {
+                let product = if place == 0 { &mut dividend } else { &mut divisor };
+                *product = product.saturating_mul(number(term)?);
+            }
+        }
+        ensure!(dividend > 0 && divisor > 0, "`{formula}` has a factor of 0");
+        counts.push(dividend.div_ceil(divisor).to_string());
+    }
+    extent(&counts.join(","))
+}
+
 /// Whether `text` could also be one number with commas between its thousands, as `65,536` could.
 pub(crate) fn could_be_one_number(text: &str) -> bool {
     let mut groups = text.trim().split(',');

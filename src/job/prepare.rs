@@ -33,7 +33,7 @@ pub(super) struct PreparedPass<'a> {
 }
 
 impl<'a> PreparedPass<'a> {
-    fn new(pass: &'a Pass) -> Result<Self> {
+    pub(super) fn new(pass: &'a Pass) -> Result<Self> {
         let shader = Shader::parse(pass.source.clone(), naga::valid::Capabilities::all())?;
         let declared = || shader.variable_names();
         if let Some(unknown) = pass.aliases.keys().find(|name| !declared().any(|known| known == *name)) {
@@ -78,7 +78,7 @@ impl<'a> PreparedPass<'a> {
         self.pass.aliases.get(variable).map_or(variable, String::as_str)
     }
 
-    fn threads(&self) -> [u64; 3] {
+    pub(super) fn threads(&self) -> [u64; 3] {
         match self.pass.grid {
             PassGrid::Threads(threads) => threads,
             PassGrid::Groups(groups) => {
@@ -105,7 +105,10 @@ impl<'a> PreparedJob<'a> {
     fn new(job: &'a Job) -> Result<Self> {
         job.check_saves()?;
         let passes = job.passes.iter().map(PreparedPass::new).collect::<Result<Vec<_>>>()?;
-        let uses = uses_by_name(&passes);
+        let mut uses = uses_by_name(&passes);
+        if let Some(threads) = job.fill_threads {
+            uses.values_mut().for_each(|uses| uses.threads = threads);
+        }
         check_names(job, &passes, &uses)?;
         if job.fill.is_none() {
             check_all_bound(job, &uses)?;

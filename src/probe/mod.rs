@@ -8,6 +8,7 @@
 //! # Ok::<(), gpumem::Error>(())
 //! ```
 
+mod as_model;
 mod harness;
 mod infer;
 mod probes;

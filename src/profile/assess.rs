@@ -6,6 +6,7 @@ use super::analysis::Evidence;
 use super::checks::races::{self, MAX_SITES};
 use super::checks::{coverage, loops, portability, widths};
 use super::options::Options;
+use super::predict::{Predictions, predict, refusal};
 use super::result::{Finding, KernelSummary, Position, Profile, Rule, Severity, Site, SourceLine};
 use super::subject::Subject;
 use super::survey::{Budget, Survey, mean_work, survey};
@@ -57,8 +58,7 @@ impl Candidate<'_> {
         let occupancy = occupancy(adapter, self.entry, &arch, compiled.as_ref());
         let mut assessment =
             Assessment { profile: self.blank(&arch, occupancy), outputs: None, has_worked: false, is_endless: false };
-        let budget = Budget::of(self.options, timeout);
-        let examine = |inputs| thread_pool()?.install(|| self.examine(&inputs, &arch, budget, &mut assessment));
+        let examine = |inputs| thread_pool()?.install(|| self.examine(&inputs, &arch, timeout, &mut assessment));
         match inputs.and_then(examine) {
             Err(Error::Unsupported(cause)) => {
                 let position = Position { file: self.source.name().into(), ..Position::default() };
@@ -74,7 +74,7 @@ impl Candidate<'_> {
     /// What the adapter's driver makes of the kernel, unless another maker's rules are asked for.
     fn compiled_for_adapter(&self) -> Option<KernelResources> {
         let adapter = self.gpu.info();
-        let is_relevant = self.options.arch.as_ref().is_none_or(|arch| arch.vendor == adapter.vendor);
+        let is_relevant = self.options.chosen_arch().is_none_or(|arch| arch.vendor == adapter.vendor);
         (is_relevant && self.gpu.tells_kernel_resources())
             .then(|| kernel_resources(self.entry, Some(&adapter.name)).ok())?
     }
@@ -96,6 +96,7 @@ impl Candidate<'_> {
             lanes: arch.lanes,
             widths_compared: Vec::new(),
             occupancy,
+            predictions: Vec::new(),
         };
         Profile {
             adapter: self.gpu.info().clone(),
@@ -117,7 +118,7 @@ impl Candidate<'_> {
         &self,
         inputs: &Resources,
         arch: &Architecture,
-        budget: Budget,
+        timeout: Option<Duration>,
         assessment: &mut Assessment,
     ) -> Result<()> {
         let program = lower(self.entry, inputs, arch.lanes)?;
@@ -128,6 +129,7 @@ impl Candidate<'_> {
             assessment.outputs = Some(inputs.clone());
             return Ok(());
         }
+        let budget = Budget::of(self.options, timeout);
         let survey = survey(&program, inputs, arch, budget)?;
         if survey.has_timed_out() {
             return Err(Error::Timeout(Duration::ZERO));
@@ -142,7 +144,9 @@ impl Candidate<'_> {
         };
         let profile = &mut assessment.profile;
         profile.findings = findings(&subject, &survey);
-        let Survey { evidence, outputs, .. } = survey;
+        // Predicting needs the room that the race check took.
+        let Survey { evidence, outputs, records, .. } = survey;
+        drop(records);
         assessment.has_worked = has_worked(&subject, &evidence.tallies);
         assessment.is_endless =
             matches!(evidence.stopped, Some((_, Stop::Stuck { in_loop })) if !program.loops[in_loop].polls);
@@ -151,9 +155,23 @@ impl Candidate<'_> {
         profile.sites = sites(&subject, &evidence.tallies);
         let kernel = &mut profile.kernels[0];
         kernel.workgroups_traced = evidence.groups;
-        profile
-            .findings
-            .extend(kernel.occupancy.as_ref().and_then(|occupancy| advice::low_occupancy(&subject, occupancy)));
+        let models = self.options.models(self.gpu.info(), arch);
+        let predictions = match evidence.stopped {
+            None => predict(&subject, inputs, &models, timeout)?,
+            Some(_) => {
+                let refused = |model| refusal(&subject, model, "a workgroup was not run to its end");
+                Predictions { refusals: self.options.gpus.iter().map(refused).collect(), ..Predictions::default() }
+            }
+        };
+        kernel.predictions = predictions.each;
+        profile.findings.extend(predictions.refusals);
+        let forecast = predictions.for_advice.map(|(model, demand)| advice::Forecast::new(model, demand));
+        profile.findings.extend(advice::findings(
+            &subject,
+            &evidence.tallies,
+            kernel.occupancy.as_ref(),
+            forecast.as_ref(),
+        ));
         if evidence.stopped.is_some() {
             return Ok(());
         }
@@ -176,7 +194,6 @@ fn findings(subject: &Subject<'_>, survey: &Survey) -> Vec<Finding> {
     findings.extend(evidence.divergences.findings(subject));
     findings.extend(evidence.taints.findings(subject));
     findings.extend(portability::findings(subject, &evidence.divergences));
-    findings.extend(advice::findings(subject, &evidence.tallies));
     match evidence.stopped {
         Some((group, stop)) => findings.extend(loops::stopped(subject, group, stop)),
         None => findings.extend(coverage::not_run(subject, &evidence.tallies)),

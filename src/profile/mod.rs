@@ -23,15 +23,19 @@ mod checks;
 mod generated;
 mod inputs;
 mod options;
-mod padding;
+mod predict;
 mod result;
 mod subject;
 mod survey;
 mod traffic;
 
 pub(crate) use assess::{Assessment, Candidate};
+pub(crate) use checks::agreement::first_difference;
 pub use options::Options;
-pub use result::{Counts, Finding, KernelSummary, Position, Profile, RequestShape, Rule, Severity, Site, SourceLine};
+pub(crate) use predict::demand;
+pub use result::{
+    Counts, Finding, Gain, KernelSummary, Position, Profile, RequestShape, Rule, Severity, Site, SourceLine,
+};
 
 use crate::dispatch::{Dispatch, Grid};
 pub use crate::emulate::{MemorySpace, Op};

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use super::result::{Finding, Rule, Severity};
 use crate::gpu::AdapterInfo;
-use crate::hardware::{Architecture, Banks};
+use crate::hardware::{Architecture, Banks, GpuModel};
+use crate::model::CacheState;
 use crate::probe::Map;
 
 const DEFAULT_PATIENCE: Duration = Duration::from_secs(5);
@@ -14,6 +15,11 @@ const DEFAULT_PATIENCE: Duration = Duration::from_secs(5);
 pub struct Options {
     /// Whose rules to count by. By default the adapter's own, or else a recent one of its maker's, or else `sm_90`.
     pub arch: Option<Architecture>,
+    /// The GPUs to predict for. The first also gives the default `arch`, and the gains of advice. By default the
+    /// adapter's own model, or one that fits `arch`.
+    pub gpus: Vec<GpuModel>,
+    /// What predictions take the caches to hold at the start.
+    pub caches: CacheState,
     /// Check every workgroup however long it takes, and make whatever is [`Rule::Incomplete`] an error.
     pub exact: bool,
     /// Otherwise, about how long checking may take on two cores. A larger launch is sampled, the same way on any machine.
@@ -34,6 +40,8 @@ impl Default for Options {
     fn default() -> Self {
         Self {
             arch: None,
+            gpus: Vec::new(),
+            caches: CacheState::default(),
             exact: false,
             patience: DEFAULT_PATIENCE,
             allow: Vec::new(),
@@ -46,9 +54,21 @@ impl Default for Options {
 }
 
 impl Options {
+    pub(super) fn chosen_arch(&self) -> Option<Architecture> {
+        self.arch.clone().or_else(|| self.gpus.first().map(GpuModel::architecture))
+    }
+
+    pub(super) fn models(&self, adapter: &AdapterInfo, arch: &Architecture) -> Vec<GpuModel> {
+        if !self.gpus.is_empty() {
+            return self.gpus.clone();
+        }
+        let own = GpuModel::of_adapter(&adapter.name).filter(|_| self.arch.is_none()).cloned();
+        Vec::from_iter(own.or_else(|| GpuModel::typical_of(arch)))
+    }
+
     /// `compiled_lanes` is the warp size that the adapter's driver chose for the kernel, where it tells.
     pub(super) fn architecture(&self, adapter: &AdapterInfo, compiled_lanes: Option<u32>) -> Architecture {
-        let mut arch = self.arch.clone().unwrap_or_else(|| {
+        let mut arch = self.chosen_arch().unwrap_or_else(|| {
             let own =
                 Architecture::of_adapter(&adapter.name).unwrap_or_else(|| Architecture::typical_of(adapter.vendor));
             own.with_lanes(compiled_lanes.unwrap_or(0))

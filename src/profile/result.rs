@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{MemorySpace, Op};
 use crate::gpu::{AdapterInfo, Timeline, Tuning};
 use crate::hardware::Occupancy;
+use crate::model::Prediction;
 use crate::shader::{KernelId, KernelNames};
 
 /// How one or more kernels use memory. Counts are a model of the source on [`Profile::arch`], not hardware
@@ -33,7 +34,7 @@ pub struct Profile {
     pub kernels: Vec<KernelSummary>,
     /// Each access in the source that ran.
     pub sites: Vec<Site>,
-    /// Errors, then advice by its waste, then notes.
+    /// Errors, then advice by the time that it would save, then notes.
     pub findings: Vec<Finding>,
     /// The kernels' lines, after preprocessing.
     pub source: Vec<SourceLine>,
@@ -69,9 +70,24 @@ pub struct KernelSummary {
     pub widths_compared: Vec<u32>,
     /// `None` where too little is published.
     pub occupancy: Option<Occupancy>,
+    /// One for each GPU for which all its launches could be predicted.
+    #[serde(default)]
+    pub predictions: Vec<Prediction>,
 }
 
 impl KernelSummary {
+    fn merge(&mut self, later: Self) {
+        self.calls += later.calls;
+        self.seconds = sum_of_times(self.seconds, later.seconds);
+        self.workgroups_traced += later.workgroups_traced;
+        self.workgroups_launched += later.workgroups_launched;
+        if self.workgroups_launched == later.workgroups_launched {
+            self.predictions = later.predictions;
+        } else if later.workgroups_launched > 0 {
+            merge_predictions(&mut self.predictions, &later.predictions);
+        }
+    }
+
     fn id(&self) -> KernelId {
         let entry = self.name.split(' ').next().unwrap_or_default();
         KernelId { entry: entry.into(), file: self.file.clone(), fingerprint: self.fingerprint.clone() }
@@ -207,6 +223,11 @@ pub enum Rule {
     Portability,
     Unwritten,
     NotRun,
+    AtomicContention,
+    Divergence,
+    SmallGrid,
+    Reuse,
+    NotPredicted,
 }
 
 impl Rule {
@@ -232,6 +253,11 @@ impl Rule {
             Self::Portability => "The kernel runs here, but not on every GPU or in every browser.",
             Self::Unwritten => "Nothing writes a part of an output.",
             Self::NotRun => "An access never ran, and so was not checked.",
+            Self::AtomicContention => "Many atomic updates fall on one address.",
+            Self::Divergence => "Most lanes of a warp are idle under a condition.",
+            Self::SmallGrid => "A long launch has fewer workgroups than the GPU has SMs.",
+            Self::Reuse => "A workgroup loads the same elements again and again.",
+            Self::NotPredicted => "A launch has no predicted time on a GPU.",
         }
     }
 
@@ -257,6 +283,11 @@ impl Rule {
             Self::Portability => "It may be refused, or give other results. The finding says which rule it breaks.",
             Self::Unwritten => "It keeps what it held. Round the grid up, and check the index in the kernel.",
             Self::NotRun => "Faults there go unseen. Profile with inputs that reach it.",
+            Self::AtomicContention => "They take turns. Combine them within each workgroup first.",
+            Self::Divergence => "A warp pays for every path that any lane takes. Give neighbours like work.",
+            Self::SmallGrid => "The other SMs are idle. Split the work over more workgroups.",
+            Self::Reuse => "Even a hit in L1 takes its turn. Keep a tile in shared memory and in registers.",
+            Self::NotPredicted => "Advice then has no gains. The finding says why.",
         }
     }
 }
@@ -298,6 +329,25 @@ pub struct Finding {
     pub waste_bytes: u64,
     /// The worst request behind it.
     pub request: Option<RequestShape>,
+    /// For advice, the other accesses that it is about.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub also: Vec<Position>,
+    /// For advice, what following it is predicted to gain.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gain: Option<Gain>,
+}
+
+/// What a fix is predicted to gain, if it works perfectly and costs nothing.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
+#[non_exhaustive]
+pub struct Gain {
+    /// The model that it is predicted on.
+    pub gpu: String,
+    /// The time now over the time then, for a launch that fills the GPU many times.
+    pub factor: f64,
+    /// What that factor would take off the launches of this profile.
+    pub seconds: f64,
 }
 
 /// Where the lanes of one request fall.
@@ -325,6 +375,8 @@ impl Finding {
             other: None,
             waste_bytes: 0,
             request: None,
+            also: Vec::new(),
+            gain: None,
         }
     }
 
@@ -332,12 +384,31 @@ impl Finding {
         Self { fix: Some(fix.into()), ..self }
     }
 
+    fn saved_seconds(&self) -> f64 {
+        self.gain.as_ref().map_or(0.0, |gain| gain.seconds)
+    }
+
+    fn absorb(&mut self, like: &Self) {
+        self.waste_bytes += like.waste_bytes;
+        if let Some(gain) = &mut self.gain {
+            gain.seconds += like.saved_seconds();
+        }
+    }
+
     fn is_like(&self, other: &Self) -> bool {
         let lines = |finding: &Self| (finding.position.line, finding.other.as_ref().map(|other| other.line));
         (self.rule, self.severity, &self.variable, &self.position.file, lines(self))
             == (other.rule, other.severity, &other.variable, &other.position.file, lines(other))
-            && (self.rule != Rule::Incomplete || self.message == other.message)
+            && (![Rule::Incomplete, Rule::NotPredicted].contains(&self.rule) || self.message == other.message)
     }
+}
+
+/// Keeps only the GPUs that both have.
+fn merge_predictions(earlier: &mut Vec<Prediction>, later: &[Prediction]) {
+    earlier.retain_mut(|own| {
+        let other = later.iter().find(|other| other.gpu == own.gpu);
+        other.map(|other| own.merge(other.clone())).is_some()
+    });
 }
 
 fn sum_of_times(earlier: Option<f64>, later: Option<f64>) -> Option<f64> {
@@ -355,6 +426,14 @@ impl Profile {
         self.sites.iter().filter(|site| site.variable == variable && site.op == op).map(|site| site.counts).sum()
     }
 
+    /// For each GPU that has a prediction of every kernel: all their launches together.
+    pub fn predictions(&self) -> Vec<Prediction> {
+        let mut launched = self.kernels.iter().filter(|kernel| kernel.workgroups_launched > 0);
+        let mut all = launched.next().map(|first| first.predictions.clone()).unwrap_or_default();
+        launched.for_each(|kernel| merge_predictions(&mut all, &kernel.predictions));
+        all
+    }
+
     /// Adds the profile of a later launch, for one report of several passes.
     pub fn merge(&mut self, mut later: Self) {
         later.rename_kernels_apart_from(self);
@@ -363,12 +442,7 @@ impl Profile {
         self.kernel_seconds = sum_of_times(self.kernel_seconds, later.kernel_seconds);
         for kernel in later.kernels {
             match self.kernels.iter_mut().find(|known| known.name == kernel.name) {
-                Some(known) => {
-                    known.calls += kernel.calls;
-                    known.seconds = sum_of_times(known.seconds, kernel.seconds);
-                    known.workgroups_traced += kernel.workgroups_traced;
-                    known.workgroups_launched += kernel.workgroups_launched;
-                }
+                Some(known) => known.merge(kernel),
                 None => self.kernels.push(kernel),
             }
         }
@@ -404,11 +478,12 @@ impl Profile {
         self.findings.sort_by_key(|finding| std::cmp::Reverse(finding.waste_bytes));
         for finding in std::mem::take(&mut self.findings) {
             match self.findings.iter_mut().find(|known| known.is_like(&finding)) {
-                Some(known) => known.waste_bytes += finding.waste_bytes,
+                Some(known) => known.absorb(&finding),
                 None => self.findings.push(finding),
             }
         }
         self.findings
             .sort_by_cached_key(|f| (f.severity, std::cmp::Reverse(f.waste_bytes), f.rule, f.position.clone()));
+        self.findings.sort_by(|a, b| a.severity.cmp(&b.severity).then(b.saved_seconds().total_cmp(&a.saved_seconds())));
     }
 }

@@ -37,7 +37,7 @@ const LEAST_ROUND_GROUPS: u64 = 64;
 const MOST_PIECES: u64 = 256;
 const LEAST_PIECE_WORK: u64 = 1 << 23;
 
-fn work_in(time: Duration) -> u64 {
+pub(super) fn work_in(time: Duration) -> u64 {
     (time.as_secs_f64() * WORK_A_SECOND) as u64
 }
 

@@ -16,7 +16,8 @@ pub(super) type LaneOffsets = Vec<(u32, u32)>;
 
 /// The distance from lane to lane, where most neighbours agree on it.
 pub(super) fn usual_distance_bytes(lanes: &LaneOffsets) -> Option<u32> {
-    let mut distances: Vec<u32> = lanes.windows(2).map(|pair| pair[0].1.abs_diff(pair[1].1)).collect();
+    let mut distances: Vec<u32> =
+        lanes.windows(2).map(|pair| pair[0].1.abs_diff(pair[1].1) / (pair[1].0 - pair[0].0)).collect();
     distances.sort_unstable();
     distances.chunk_by(|a, b| a == b).find(|same| 2 * same.len() > distances.len() && same[0] > 0).map(|same| same[0])
 }
@@ -221,9 +222,11 @@ fn count(
                 let ideal = asked_bytes.div_ceil(arch.sector_bytes);
                 counts.sectors = sectors.into();
                 counts.ideal_sectors = ideal.into();
-                let apart = || {
-                    offsets().zip(offsets().skip(1)).filter(|(a, b)| a.abs_diff(*b) > bytes.next_power_of_two()).count()
+                // The gap that an idle lane leaves is no fault of the index.
+                let is_apart = |((lane, offset), (next_lane, next_offset)): &((u32, u32), (u32, u32))| {
+                    offset.abs_diff(*next_offset) > bytes.next_power_of_two() * (next_lane - lane)
                 };
+                let apart = || lanes().zip(lanes().skip(1)).filter(is_apart).count();
                 if sectors > ideal && 2 * apart() >= touching.count_ones() as usize {
                     tally.scattered_sectors += u64::from(sectors - ideal);
                 }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::compared::{Better, Compared, Comparison, Row, Verdict};
 use super::figures::{self, Figure};
 use super::kinds::Report;
-use super::noise;
+use super::{line_changes, noise};
 use crate::gpu::AdapterInfo;
 use crate::probe::median;
 
@@ -109,6 +109,7 @@ fn row(sides: &[Option<Side>], criteria: Criteria) -> Row {
         values: sides.iter().map(|side| Some(side.as_ref()?.figure.value)).collect(),
         verdicts: sides.iter().map(judge).collect(),
         flag: odd.map(|odd| format!("{}, against {}", first.conditions, odd.conditions)),
+        is_predicted: first.is_predicted,
     }
 }
 
@@ -239,7 +240,18 @@ impl Comparison {
             threshold,
             rows: sides.iter().map(|sides| row(sides, criteria)).collect(),
             warnings: warnings(&all_runs),
+            accesses: match Vec::from_iter(results.iter().map(|runs| runs[0].report))[..] {
+                [Report::Profile(before), Report::Profile(after)] => line_changes::between(before, after),
+                _ => Vec::new(),
+            },
         })
+    }
+
+    /// Whether any predicted time is [`Verdict::Worse`]. `None` if no two were predicted alike.
+    pub fn is_predicted_slower(&self) -> Option<bool> {
+        let alike = self.rows.iter().filter(|row| row.is_predicted && row.flag.is_none());
+        let in_all = alike.filter(|row| !row.verdicts.contains(&Verdict::Missing));
+        in_all.map(|row| row.verdicts.contains(&Verdict::Worse)).reduce(|any, is_worse| any || is_worse)
     }
 
     /// Whether any figure is [`Verdict::Worse`].

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::gpu::AdapterInfo;
 use crate::probe::Map;
+use crate::profile::{Op, Position};
 
 /// Several results of one kind.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -20,6 +21,36 @@ pub struct Comparison {
     pub rows: Vec<Row>,
     /// What makes whole results hard to compare.
     pub warnings: Vec<String>,
+    /// For two profiles: each access whose cost differs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub accesses: Vec<AccessChange>,
+}
+
+/// One access in the source, in two profiles.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct AccessChange {
+    /// What it accesses.
+    pub variable: String,
+    /// What it does.
+    pub op: Op,
+    /// `None` if it is new.
+    pub before: Option<AccessCost>,
+    /// `None` if it is gone.
+    pub after: Option<AccessCost>,
+}
+
+/// An access in one profile, over the whole launch.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct AccessCost {
+    /// Where it is.
+    #[serde(flatten)]
+    pub position: Position,
+    /// As in [`Counts`](crate::profile::Counts).
+    pub requests: u64,
+    /// As in [`Counts`](crate::profile::Counts).
+    pub moved_bytes: u64,
 }
 
 /// One of the results in a [`Comparison`].
@@ -55,6 +86,9 @@ pub struct Row {
     pub verdicts: Vec<Verdict>,
     /// How the clocks, routes or sizes behind the values differ, if they do.
     pub flag: Option<String>,
+    /// Whether it is a predicted time.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_predicted: bool,
 }
 
 /// A value against its baseline.

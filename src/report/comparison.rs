@@ -116,6 +116,7 @@ impl Comparison {
             }
         }
         parts.extend(flags.iter().map(|(flag, ids)| Part::Note(format!("† {}: {flag}.", some_of(ids)))));
+        parts.extend(super::line_changes::parts(&self.accesses));
         let has = |verdict| self.rows.iter().any(|row| row.verdicts.contains(&verdict));
         let is_one_adapter =
             self.results.windows(2).all(|pair| pair[0].adapter.to_string() == pair[1].adapter.to_string());

@@ -21,6 +21,7 @@ pub(super) struct Figure {
     pub(super) noise: f64,
     pub(super) yardstick_seconds: Option<f64>,
     pub(super) is_disturbed: bool,
+    pub(super) is_predicted: bool,
     /// What must be alike for two values to be of the same thing: the clock, the route and the size.
     pub(super) conditions: String,
 }
@@ -80,6 +81,7 @@ impl Taken {
             noise: noise::assumed(self.own, exposure(id, estimate), estimate),
             yardstick_seconds: estimate.yardstick_seconds,
             is_disturbed: estimate.disturbed,
+            is_predicted: false,
             conditions: conditions.join(", "),
         }
     }
@@ -94,6 +96,7 @@ fn exact(id: String, unit: &str, value: f64, better: Better, conditions: &str) -
         spread: 0.0,
         noise: 0.0,
         is_disturbed: false,
+        is_predicted: false,
         yardstick_seconds: None,
         conditions: conditions.into(),
     }
@@ -137,6 +140,11 @@ fn of_profile(profile: &Profile) -> Vec<Figure> {
     let time = |seconds| Figure { noise: f64::INFINITY, ..exact("kernel".into(), "s", seconds, Better::Lower, "") };
     let errors = profile.findings.iter().filter(|finding| finding.severity == Severity::Error).count();
     let mut figures = Vec::from_iter(profile.kernel_seconds.map(time));
+    figures.extend(profile.predictions().iter().map(|prediction| {
+        let conditions = format!("{} caches", word(prediction.caches));
+        let id = format!("predicted.{}", prediction.gpu);
+        Figure { is_predicted: true, ..exact(id, "s", prediction.seconds, Better::Lower, &conditions) }
+    }));
     figures.push(exact("errors".into(), "", errors as f64, Better::Lower, ""));
     for space in
         [MemorySpace::Global, MemorySpace::Shared, MemorySpace::Constant, MemorySpace::Local, MemorySpace::Texture]

@@ -42,9 +42,12 @@ fn result(finding: &Finding) -> Value {
     if let Some(fix) = &finding.fix {
         text += &format!(". Fix: {fix}");
     }
+    if let Some(gain) = &finding.gain {
+        text += &format!(". {}", super::predictions::gain_text(gain));
+    }
     // Brackets would be links.
     text = text.replace('\\', "\\\\").replace('[', "\\[").replace(']', "\\]");
-    let mut related = Vec::new();
+    let mut related = Vec::from_iter(finding.also.iter().map(location));
     if let Some(other) = &finding.other {
         text += &format!(". See [the other access]({OTHER_PLACE_ID})");
         let mut place = location(other);

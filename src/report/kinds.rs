@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Comparison, CurveLevels, KernelOccupancy, Run};
 use crate::gpu::Query;
+use crate::job::Ranking;
 use crate::probe::Map;
 use crate::profile::Profile;
 
@@ -21,4 +22,5 @@ pub enum Report {
     Run(Run),
     Profile(Profile),
     Compare(Comparison),
+    Tune(Ranking),
 }

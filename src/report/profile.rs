@@ -6,6 +6,7 @@ use serde_json::json;
 
 use super::csv::Tidy;
 use super::document::{Describe, Part, table, word};
+use super::predictions;
 use super::timeline::summary_table;
 use crate::hardware::{Bytes, Seconds, significant};
 use crate::profile::{Counts, Finding, KernelSummary, MemorySpace, Op, Position, Profile, Rule, Severity, Site};
@@ -106,11 +107,13 @@ fn kernel_parts(profile: &Profile, kernel: &KernelSummary) -> Vec<Part> {
     header.extend(seconds.map(|_| "GB/s asked"));
     let time = seconds.map(|seconds| format!("{}, ", Seconds(seconds))).unwrap_or_default();
     let coverage = if traced == launched { format!("all {launched}") } else { format!("{traced} of {launched}") };
-    vec![
+    let mut parts = vec![
         Part::Heading(format!("{name}: {time}{coverage} workgroups checked")),
         table(&header, 1, rows),
         Part::Note(facts.join(" ")),
-    ]
+    ];
+    parts.extend(predictions::parts(&kernel.predictions));
+    parts
 }
 
 /// A finding as a compiler would show it.
@@ -133,6 +136,25 @@ fn diagnostic(profile: &Profile, finding: &Finding) -> Part {
         finding: Box::new(finding.clone()),
         excerpts: places.filter_map(excerpt).collect::<Vec<_>>().join("\n"),
     }
+}
+
+/// What follows a piece of advice: its gain, and its other lines.
+fn footnote(finding: &Finding) -> Option<Part> {
+    let other_lines = finding
+        .also
+        .iter()
+        .filter(|other| (&other.file, other.line) != (&finding.position.file, finding.position.line));
+    let mut lines = Vec::from_iter(other_lines.map(|other| match other.file == finding.position.file {
+        true => format!("line {}", other.line),
+        false => format!("{}:{}", other.file, other.line),
+    }));
+    lines.dedup();
+    let mut sentences = Vec::from_iter(finding.gain.as_ref().map(|gain| predictions::gain_text(gain) + "."));
+    if !lines.is_empty() {
+        sentences
+            .push(format!("Also at {}.", super::compare::some_of(&Vec::from_iter(lines.iter().map(String::as_str)))));
+    }
+    (!sentences.is_empty()).then(|| Part::Note(sentences.join(" ")))
 }
 
 fn verdict(profile: &Profile) -> String {
@@ -168,12 +190,20 @@ impl Describe for Profile {
         parts.extend(self.kernels.iter().flat_map(|kernel| kernel_parts(self, kernel)));
         let sites = by_line(self);
         let most_bytes = sites.values().map(|sites| moved_bytes(sites)).max().unwrap_or(0).max(1);
+        let mut predicted: HashMap<_, Vec<String>> = HashMap::new();
+        for prediction in self.kernels.iter().flat_map(|kernel| &kernel.predictions) {
+            for line in &prediction.lines {
+                let remark = predictions::line_remark(&prediction.gpu, &line.figures);
+                predicted.entry((line.file.as_str(), line.line)).or_default().push(remark);
+            }
+        }
         let lines = self.source.iter().map(|line| {
+            let predicted = predicted.remove(&(line.file.as_str(), line.line)).unwrap_or_default();
             let sites = sites.get(&(line.file.as_str(), line.line)).map_or(&[][..], Vec::as_slice);
             let heat = moved_bytes(sites) as f64 / most_bytes as f64;
             super::document::ListedLine {
                 line: line.clone(),
-                remarks: sites.iter().map(|site| site_text(site)).collect(),
+                remarks: sites.iter().map(|site| site_text(site)).chain(predicted).collect(),
                 heat,
             }
         });
@@ -183,7 +213,10 @@ impl Describe for Profile {
                 Part::Listing(lines.collect()),
             ]);
         }
-        parts.extend(self.findings.iter().take(MOST_SHOWN).map(|finding| diagnostic(self, finding)));
+        for finding in self.findings.iter().take(MOST_SHOWN) {
+            parts.push(diagnostic(self, finding));
+            parts.extend(footnote(finding));
+        }
         parts.extend(
             self.findings
                 .get(MOST_SHOWN)

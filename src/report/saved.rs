@@ -89,6 +89,7 @@ impl Saved {
             Report::Run(run) => run,
             Report::Profile(profile) => profile,
             Report::Compare(comparison) => comparison,
+            Report::Tune(ranking) => ranking,
         }
     }
 

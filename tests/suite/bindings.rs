@@ -95,6 +95,14 @@ fn textures_of_every_kind_are_read_through_every_kind_of_sampler() {
         ("texture_depth_cube", "textureSampleCompareLevel(t, less, vec3f(1, 0, 0), 0.05)", depth.view(.., ..), 0.0),
     ];
     for (ty, expression, view, expected) in cases {
+        if expression.contains("textureLoad")
+            && !ty.contains("multisampled")
+            && gpu.info().backend == "dx12"
+            && gpu.is_software()
+        {
+            crate::support::skip("Wine's DX12 reads zeros through a 2D view of a later layer");
+            continue;
+        }
         let mut out = gpu.upload(&[-1.0_f32]).unwrap();
         let launch = evaluating(&gpu, ty, expression).bind("t", view.unwrap()).bind("s", &nearest).bind("less", &less);
         launch.bind("out", &mut out).run().unwrap();

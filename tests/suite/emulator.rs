@@ -150,8 +150,7 @@ fn floats(environment: Environment<'_>) {
         "v * m, (m * 2.0 - m)[a % 3u][b % 3u]",
         "(m * mat2x3(v, w))[1], (mat3x2(v.xy, v.yz, w.xz) * w).y",
         "unpack4x8unorm(a)",
-        "unpack4x8snorm(a)",
-        "unpack2x16unorm(a), unpack2x16snorm(a)",
+        "unpack2x16unorm(a), unpack2x16unorm(b)",
     ];
     // WGSL allows these an absolute error of 2⁻¹¹.
     let coarse = [
@@ -163,6 +162,10 @@ fn floats(environment: Environment<'_>) {
     plain(environment).agree("f32", f32::MIN_POSITIVE, &exact);
     plain(environment).agree("f32", 2e-5, &rounded);
     plain(environment).agree("f32", 1.0 / 2048.0, &coarse);
+    if environment.is_empty() && crate::support::gpu().info().backend == "dx12" {
+        return crate::support::skip("naga's HLSL does not clamp the least signed fraction to -1");
+    }
+    plain(environment).agree("f32", 2e-5, &["unpack4x8snorm(a)", "unpack2x16snorm(a), unpack2x16snorm(b)"]);
 }
 
 fn other_widths(environment: Environment<'_>) {

@@ -198,7 +198,9 @@ fn a_long_workgroup_is_checked_as_far_as_it_got() {
     let options = gpumem::profile::Options { patience: std::time::Duration::ZERO, ..Default::default() };
     let slow = gpu.kernel(&wgsl).unwrap();
     let profile = slow.launch().bind("a", &mut a).groups(1).profile_with(&options).unwrap();
-    assert_eq!(crate::support::findings(&profile), ["race error 3", "incomplete note 4"]);
+    // FXC refuses the race, which adds a note about the whole file.
+    let by_line = crate::support::findings(&profile).into_iter().filter(|finding| !finding.ends_with(" 0"));
+    assert_eq!(Vec::from_iter(by_line), ["race error 3", "incomplete note 4"]);
 }
 
 #[test]

@@ -5,7 +5,7 @@ use naga::{BinaryOperator, MathFunction, Scalar, ScalarKind, UnaryOperator};
 use super::{Lowering, Value, unsupported};
 use crate::emulate::facts::Dependence;
 use crate::emulate::functions::{self, LaneFn};
-use crate::emulate::program::{Class, Computation, Hazard, Instruction, Marking, Origin, Register};
+use crate::emulate::program::{Class, Computation, Hazard, Instruction, Marking, Operation, Origin, Register};
 use crate::gpu::Result;
 
 /// An odd factor above this is a hash's, which wraps on purpose.
@@ -32,17 +32,32 @@ impl Lowering<'_> {
             self.graph.results.push(result.node);
         }
         let operands = std::array::from_fn(|place| operands.get(place).unwrap_or(&operands[0]).register);
-        Computation { function, target: result.register, operands, marking: Marking::Drop, origin }
+        Computation {
+            function,
+            operation: Operation::Free,
+            target: result.register,
+            operands,
+            marking: Marking::Drop,
+            origin,
+        }
     }
 
-    pub(super) fn compute(&mut self, function: LaneFn, operands: &[Value], scalar: Scalar, marking: Marking) -> Value {
+    pub(super) fn compute(
+        &mut self,
+        operation: Operation,
+        function: LaneFn,
+        operands: &[Value],
+        scalar: Scalar,
+        marking: Marking,
+    ) -> Value {
         let is_arithmetic = matches!(marking, Marking::Keep | Marking::Select);
         let dependence = if is_arithmetic { Dependence::Arithmetic } else { Dependence::Data };
         let node = self.graph.node(operands.iter().map(|operand| operand.node), dependence);
         let result = self.temporary(scalar, node);
         let hazard = (marking == Marking::Float).then_some(Hazard::NonFinite);
         let computation = self.computation(function, operands, result, hazard);
-        self.push(Instruction::Compute(Computation { marking, ..computation }));
+        let operation = if self.is_in_texture_unit { Operation::Free } else { operation };
+        self.push(Instruction::Compute(Computation { operation, marking, ..computation }));
         result
     }
 
@@ -55,13 +70,20 @@ impl Lowering<'_> {
     }
 
     /// As [`Self::compute`], for a result that is rounded or wrapped if its type is narrow.
-    fn compute_number(&mut self, function: LaneFn, operands: &[Value], scalar: Scalar, keeps_marks: bool) -> Value {
+    fn compute_number(
+        &mut self,
+        operation: Operation,
+        function: LaneFn,
+        operands: &[Value],
+        scalar: Scalar,
+        keeps_marks: bool,
+    ) -> Value {
         let marking = match scalar.kind {
             ScalarKind::Float => Marking::Float,
             _ if keeps_marks => Marking::Keep,
             _ => Marking::Drop,
         };
-        let wide = self.compute(function, operands, scalar, marking);
+        let wide = self.compute(operation, function, operands, scalar, marking);
         self.narrowed(wide)
     }
 
@@ -72,7 +94,7 @@ impl Lowering<'_> {
             (ScalarKind::Uint, 2) => (functions::WRAP_TO_U16, Marking::Drop),
             _ => return value,
         };
-        self.compute(function, &[value], value.scalar, marking)
+        self.compute(Operation::Free, function, &[value], value.scalar, marking)
     }
 
     pub(super) fn binary(&mut self, operator: BinaryOperator, left: Value, right: Value) -> Result<Value> {
@@ -84,12 +106,19 @@ impl Lowering<'_> {
         let function =
             functions::binary(operator, class).ok_or_else(|| unsupported(&format!("{operator:?} of {class:?}")))?;
         if matches!(operator, Equal | NotEqual | Less | LessEqual | Greater | GreaterEqual) {
-            return Ok(self.compute(function, &[left, right], Scalar::BOOL, Marking::Drop));
+            return Ok(self.compute(
+                Operation::Binary(operator),
+                function,
+                &[left, right],
+                Scalar::BOOL,
+                Marking::Drop,
+            ));
         }
         // An unsigned remainder is how a hash is brought into range.
         let keeps_marks =
             matches!(operator, Add | Subtract | Multiply | Divide) || (operator == Modulo && class == Class::I32);
-        let result = self.compute_number(function, &[left, right], left.scalar, keeps_marks);
+        let result =
+            self.compute_number(Operation::Binary(operator), function, &[left, right], left.scalar, keeps_marks);
         let is_hash_factor = |factor: Value| {
             factor.known.is_some_and(|bits| bits % 2 == 1 && class.number(bits).abs() > LEAST_HASH_FACTOR as f64)
         };
@@ -111,8 +140,9 @@ impl Lowering<'_> {
             _ => return Ok(None),
         };
         let operand = self.word(operand);
-        Ok(functions::binary(operator, Class::U32)
-            .map(|function| self.compute(function, &[left, operand], left.scalar, marking)))
+        Ok(functions::binary(operator, Class::U32).map(|function| {
+            self.compute(Operation::Binary(operator), function, &[left, operand], left.scalar, marking)
+        }))
     }
 
     /// With a constant of the left one's type on the right.
@@ -138,7 +168,13 @@ impl Lowering<'_> {
         let class = operand.register.class;
         let function =
             functions::unary(operator, class).ok_or_else(|| unsupported(&format!("{operator:?} of {class:?}")))?;
-        Ok(self.compute_number(function, &[operand], operand.scalar, operator == UnaryOperator::Negate))
+        Ok(self.compute_number(
+            Operation::Unary(operator),
+            function,
+            &[operand],
+            operand.scalar,
+            operator == UnaryOperator::Negate,
+        ))
     }
 
     /// A built-in that gives a number of its first operand's type.
@@ -151,7 +187,7 @@ impl Lowering<'_> {
         let function = function.ok_or_else(|| unsupported(&format!("{builtin:?} of {}-byte numbers", scalar.width)))?;
         let origin = self.program.origins.len();
         // A minimum, a maximum or a magnitude brings a hash into range.
-        let result = self.compute_number(function, operands, scalar, false);
+        let result = self.compute_number(Operation::Math(builtin), function, operands, scalar, false);
         if matches!(builtin, Log | Log2) {
             self.program.origins[origin].may_be_minus_infinity = true;
         }
@@ -171,7 +207,7 @@ impl Lowering<'_> {
 
     pub(super) fn select(&mut self, condition: Value, accept: Value, reject: Value) -> Value {
         let function = functions::select(accept.register.class);
-        self.compute(function, &[condition, accept, reject], accept.scalar, Marking::Select)
+        self.compute(Operation::Select, function, &[condition, accept, reject], accept.scalar, Marking::Select)
     }
 
     pub(super) fn convert(&mut self, mut value: Value, to: Scalar) -> Result<Value> {
@@ -193,13 +229,13 @@ impl Lowering<'_> {
             return Ok(self.narrowed(value.reinterpreted(to)));
         }
         let function = functions::convert(from_class, to_class);
-        Ok(self.compute_number(function, &[value], to, !is_from_float))
+        Ok(self.compute_number(Operation::Convert, function, &[value], to, !is_from_float))
     }
 
     /// A number as it is in memory, from one as it is in a register.
     pub(super) fn encoded(&mut self, value: Value) -> Value {
         if value.scalar == Scalar::F16 {
-            self.compute(functions::F16_TO_BITS, &[value], Scalar::U32, Marking::Keep)
+            self.compute(Operation::Free, functions::F16_TO_BITS, &[value], Scalar::U32, Marking::Keep)
         } else {
             value
         }
@@ -208,7 +244,9 @@ impl Lowering<'_> {
     /// A number of the type `scalar`, from its bits with zeros above.
     pub(super) fn decoded(&mut self, bits: Value, scalar: Scalar) -> Value {
         match (scalar.kind, scalar.width) {
-            (ScalarKind::Float, 2) => self.compute(functions::F16_FROM_BITS, &[bits], scalar, Marking::Keep),
+            (ScalarKind::Float, 2) => {
+                self.compute(Operation::Free, functions::F16_FROM_BITS, &[bits], scalar, Marking::Keep)
+            }
             (ScalarKind::Sint, 2) => self.narrowed(bits.reinterpreted(scalar)),
             _ => bits.reinterpreted(scalar),
         }

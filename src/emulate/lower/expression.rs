@@ -135,7 +135,7 @@ impl Lowering<'_> {
                 vec![Value { known: None, ..self.word(self.len_at(&pointer)) }]
             }
             Expression::ImageLoad { .. } | Expression::ImageSample { .. } | Expression::ImageQuery { .. } => {
-                self.texture_expression(expression)?
+                self.in_texture_unit(|this| this.texture_expression(expression))?
             }
             Expression::CooperativeLoad { columns, rows, data, .. } => self.cooperative_load([rows, columns], data)?,
             Expression::CooperativeMultiplyAdd { a, b, c } => self.cooperative_product([a, b, c])?,

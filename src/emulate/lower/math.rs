@@ -4,7 +4,7 @@ use naga::{BinaryOperator, MathFunction, Scalar, TypeInner, UnaryOperator};
 
 use super::{Lowering, Value, unsupported};
 use crate::emulate::functions::{self, LaneFn};
-use crate::emulate::program::{Class, Hazard, Marking};
+use crate::emulate::program::{Class, Hazard, Marking, Operation};
 use crate::gpu::Result;
 
 const TANH: Hazard = Hazard::Domain {
@@ -63,9 +63,9 @@ impl Lowering<'_> {
                 this.flag_where(POW, BinaryOperator::Less, [base, zero], result);
                 Ok(result)
             }),
-            (QuantizeToF16, &[x]) => {
-                self.each([x], |this, [x]| Ok(this.compute(functions::ROUND_TO_F16, &[x], x.scalar, Marking::Float)))
-            }
+            (QuantizeToF16, &[x]) => self.each([x], |this, [x]| {
+                Ok(this.compute(Operation::Math(builtin), functions::ROUND_TO_F16, &[x], x.scalar, Marking::Float))
+            }),
             (Modf, &[x]) => {
                 let whole = self.each([x], |this, [x]| this.scalar_math(Trunc, &[x]))?;
                 let fraction = self.each([x, &whole], |this, [x, whole]| this.subtract(x, whole))?;
@@ -74,7 +74,13 @@ impl Lowering<'_> {
             (Frexp, &[x]) => {
                 let fraction = self.each([x], |this, [x]| this.scalar_math(Frexp, &[x]))?;
                 let exponent = self.each([x], |this, [x]| {
-                    Ok(this.compute(functions::exponent(x.register.class), &[x], Scalar::I32, Marking::Drop))
+                    Ok(this.compute(
+                        Operation::Convert,
+                        functions::exponent(x.register.class),
+                        &[x],
+                        Scalar::I32,
+                        Marking::Drop,
+                    ))
                 })?;
                 Ok([fraction, exponent].concat())
             }
@@ -126,7 +132,13 @@ impl Lowering<'_> {
     }
 
     fn insert_bits(&mut self, [x, new, offset, count]: [Value; 4]) -> Result<Value> {
-        let field = self.compute(functions::bit_field(x.register.class), &[offset, count], x.scalar, Marking::Drop);
+        let field = self.compute(
+            Operation::Math(MathFunction::InsertBits),
+            functions::bit_field(x.register.class),
+            &[offset, count],
+            x.scalar,
+            Marking::Drop,
+        );
         let moved = self.binary(BinaryOperator::ShiftLeft, new, offset)?;
         let different = self.binary(BinaryOperator::ExclusiveOr, x, moved)?;
         let changed = self.binary(BinaryOperator::And, different, field)?;

@@ -95,6 +95,7 @@ struct Lowering<'a> {
     exits: Exits,
     barriers: u32,
     atomic_reads: u32,
+    is_in_texture_unit: bool,
 }
 
 pub(crate) fn lower(entry: &Entry, resources: &Resources, subgroup_size: u32) -> Result<Program> {
@@ -140,6 +141,7 @@ impl<'a> Lowering<'a> {
             exits: Exits::default(),
             barriers: 0,
             atomic_reads: 0,
+            is_in_texture_unit: false,
         }
     }
 
@@ -176,6 +178,14 @@ impl<'a> Lowering<'a> {
         self.guarded_loads = outer_loads;
         self.program.blocks.push(std::mem::replace(&mut self.instructions, outer));
         Ok(BlockId(self.program.blocks.len() - 1))
+    }
+
+    /// For addressing, filtering and converting texels, which cost a GPU no instructions.
+    fn in_texture_unit<T>(&mut self, fill: impl FnOnce(&mut Self) -> T) -> T {
+        self.is_in_texture_unit = true;
+        let result = fill(self);
+        self.is_in_texture_unit = false;
+        result
     }
 
     fn temporary(&mut self, scalar: Scalar, node: Node) -> Value {

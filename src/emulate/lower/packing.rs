@@ -4,7 +4,7 @@ use naga::{BinaryOperator, MathFunction, Scalar};
 
 use super::{Lowering, Value, unsupported};
 use crate::emulate::functions;
-use crate::emulate::program::Marking;
+use crate::emulate::program::{Marking, Operation};
 use crate::emulate::texel::{Channel, Encoding};
 use crate::gpu::Result;
 
@@ -129,9 +129,13 @@ impl Lowering<'_> {
                 let fraction = self.binary_with(BinaryOperator::Divide, float, largest_level(encoding, bits))?;
                 match encoding {
                     Encoding::Snorm => self.clamp_to(fraction, -1.0, 1.0),
-                    Encoding::Srgb => {
-                        Ok(self.compute(functions::SRGB_TO_LINEAR, &[fraction], Scalar::F32, Marking::Drop))
-                    }
+                    Encoding::Srgb => Ok(self.compute(
+                        Operation::Free,
+                        functions::SRGB_TO_LINEAR,
+                        &[fraction],
+                        Scalar::F32,
+                        Marking::Drop,
+                    )),
                     _ => Ok(fraction),
                 }
             }

@@ -5,7 +5,7 @@ use naga::{AtomicFunction, BinaryOperator, Expression, Handle, Scalar, TypeInner
 use super::{Exits, Lowering, Value, unsupported};
 use crate::emulate::facts::{ATOMIC, AccessNodes, Dependence, NON_UNIFORM, Node};
 use crate::emulate::functions;
-use crate::emulate::program::{Access, Field, IndexTerm, Instruction, Marking, Observed, Transfer};
+use crate::emulate::program::{Access, Field, IndexTerm, Instruction, Marking, Observed, Operation, Transfer};
 use crate::emulate::sites::{AccessSite, AtomicRole, MemorySpace, Op, Storage};
 use crate::gpu::Result;
 use crate::shader::access::{Piece, Step, parts, pieces, repetition};
@@ -103,7 +103,7 @@ impl Lowering<'_> {
 
     pub(super) fn as_index(&mut self, index: Value) -> Value {
         match index.register.class.is_wide() {
-            true => self.compute(functions::SATURATE_TO_WORD, &[index], Scalar::U32, Marking::Drop),
+            true => self.compute(Operation::Free, functions::SATURATE_TO_WORD, &[index], Scalar::U32, Marking::Drop),
             false => index,
         }
     }

@@ -87,7 +87,9 @@ impl Lowering<'_> {
                     self.define(result, values);
                 }
             }
-            Statement::ImageStore { .. } | Statement::ImageAtomic { .. } => self.texture_statement(statement)?,
+            Statement::ImageStore { .. } | Statement::ImageAtomic { .. } => {
+                self.in_texture_unit(|this| this.texture_statement(statement))?
+            }
             Statement::CooperativeStore { target, data } => self.cooperative_store(target, data)?,
             _ => self.subgroup_statement(statement)?.ok_or_else(|| unsupported(&kind_of(statement)))?,
         }
@@ -126,6 +128,7 @@ impl Lowering<'_> {
         if let Some(known) = condition.known {
             return if known != 0 { accept(self) } else { reject(self) };
         }
+        let span = self.span;
         let outer = self.control;
         let exits = self.exits;
         self.graph.conditions.push(condition.node);
@@ -135,7 +138,7 @@ impl Lowering<'_> {
         let do_all_go_on = self.exits == exits;
         self.control =
             if do_all_go_on { outer } else { self.graph.node([after_accept, after_reject], Dependence::Control) };
-        self.push(Instruction::If { condition: condition.register, accept, reject });
+        self.push(Instruction::If { condition: condition.register, accept, reject, span });
         Ok(())
     }
 

@@ -8,7 +8,7 @@ use super::pointer::Pointer;
 use super::{Lowered, Lowering, Value, unsupported};
 use crate::emulate::facts::{CONSTANT, Dependence, NON_UNIFORM};
 use crate::emulate::functions;
-use crate::emulate::program::{Instruction, Marking, Preset};
+use crate::emulate::program::{Instruction, Marking, Operation, Preset};
 use crate::emulate::resources::Binding;
 use crate::emulate::sites::{MemorySpace, Storage, TrackedVariable};
 use crate::gpu::Result;
@@ -225,7 +225,7 @@ impl Lowering<'_> {
                 for (axis, extent) in size.into_iter().enumerate() {
                     let operands = [group_id(self, axis), self.word(extent), self.by_lane(Preset::LocalId { axis })];
                     let function = functions::MULTIPLY_ADD;
-                    id.push(self.compute(function, &operands, Scalar::U32, Marking::Drop));
+                    id.push(self.compute(Operation::MultiplyAdd, function, &operands, Scalar::U32, Marking::Drop));
                 }
                 id
             }

@@ -63,6 +63,10 @@ pub(crate) struct Machine<'a> {
     resources: &'a Resources,
     registers: Registers,
     marks: Marks,
+    /// Whether only addresses and conditions matter, so that hazards are not followed.
+    is_for_traffic: bool,
+    /// By loop, if there are any: the iterations after which it is left.
+    most_iterations: &'a [u64],
     /// The workgroup's memory, and then each invocation's.
     own_memory: Vec<AtomicU32>,
     /// By invocation, of the access at hand.
@@ -96,6 +100,8 @@ impl<'a> Machine<'a> {
             resources,
             registers: Registers::new(program)?,
             marks: Marks::default(),
+            is_for_traffic: false,
+            most_iterations: &[],
             own_memory: zeroed_vec(own_bytes as usize / size_of::<u32>())?,
             offsets: vec![0; program.invocations()],
             broken: Mask::default(),
@@ -110,6 +116,16 @@ impl<'a> Machine<'a> {
             machine.preset(*register, *preset);
         }
         Ok(machine)
+    }
+
+    /// One that only shows where a kernel goes. It leaves bound memory alone, unless the program
+    /// [is steered by it](Program::is_steered_by_outputs).
+    pub(crate) fn for_traffic(
+        program: &'a Program,
+        resources: &'a Resources,
+        most_iterations: &'a [u64],
+    ) -> Result<Self> {
+        Ok(Self { is_for_traffic: true, most_iterations, ..Self::new(program, resources)? })
     }
 
     fn preset(&mut self, register: Register, preset: Preset) {
@@ -152,7 +168,7 @@ impl<'a> Machine<'a> {
         self.own_memory[..workgroup_words].fill_with(AtomicU32::default);
         self.work += workgroup_words as u64 + INSTRUCTION_WORK;
         observer.start_workgroup(group);
-        self.block(BlockId(program.blocks.len() - 1), &mut Mask::first(program.invocations()), observer)
+        self.block(program.entry_block(), &mut Mask::first(program.invocations()), observer)
     }
 
     fn check_clock(&mut self) -> Result<(), Stop> {
@@ -168,19 +184,25 @@ impl<'a> Machine<'a> {
     /// Leaves in `active` the invocations that reach the block's end.
     fn block(&mut self, block: BlockId, active: &mut Mask, observer: &mut dyn Observer) -> Result<(), Stop> {
         let program = self.program;
-        for instruction in &program.blocks[block.0] {
+        let mut starts_straight_line = true;
+        for (position, instruction) in program.blocks[block.0].iter().enumerate() {
             if active.is_empty() {
                 break;
+            }
+            if std::mem::replace(&mut starts_straight_line, instruction.is_control_flow()) {
+                observer.straight_line(block, position, active);
             }
             self.work += INSTRUCTION_WORK + active.span().len() as u64;
             match instruction {
                 Instruction::Compute(computation) => {
                     self.registers.compute(computation, active);
-                    self.marks.after_computation(&self.registers, computation, &program.origins, active);
+                    if !self.is_for_traffic {
+                        self.marks.after_computation(&self.registers, computation, &program.origins, active);
+                    }
                 }
                 Instruction::Flag { test, target } => {
                     let origin = &program.origins[test.origin as usize];
-                    if origin.is_watched {
+                    if origin.is_watched && !self.is_for_traffic {
                         self.registers.compute(test, active);
                         self.marks.after_flag(&self.registers, test, origin, *target, active);
                     }
@@ -197,7 +219,7 @@ impl<'a> Machine<'a> {
                 }
                 Instruction::Subgroup(instruction) => self.subgroup(instruction, active),
                 Instruction::MatrixProduct(product) => self.matrix_product(product, active),
-                Instruction::If { condition, accept, reject } => {
+                Instruction::If { condition, accept, reject, .. } => {
                     self.branch(*condition, [*accept, *reject], active, observer)?;
                 }
                 Instruction::Loop { body, continuing, index } => {
@@ -259,6 +281,7 @@ impl<'a> Machine<'a> {
         let outer_continued = std::mem::take(&mut self.continued);
         let mut iterations = 0_u64;
         let mut before = None;
+        observer.start_loop(index, self.work);
         while !active.is_empty() {
             self.block(body, active, observer)?;
             if !self.continued.is_empty() {
@@ -268,6 +291,10 @@ impl<'a> Machine<'a> {
 
             iterations += 1;
             self.work += INSTRUCTION_WORK;
+            observer.end_iteration(iterations);
+            if self.most_iterations.get(index) == Some(&iterations) {
+                self.broken |= &std::mem::take(active);
+            }
             if before.take().is_some_and(|before| before == self.snapshot(active)) {
                 return Err(Stop::Stuck { in_loop: index });
             }
@@ -279,6 +306,7 @@ impl<'a> Machine<'a> {
             }
             self.check_clock()?;
         }
+        observer.end_loop(self.work);
         *active = std::mem::replace(&mut self.broken, outer_broken);
         self.continued = outer_continued;
         Ok(())

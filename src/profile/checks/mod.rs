@@ -1,5 +1,6 @@
 //! One file for each kind of fault: what is watched as a kernel runs, and the findings that come of it.
 
+pub(super) mod agreement;
 pub(super) mod barriers;
 pub(super) mod bounds;
 pub(super) mod coverage;

@@ -1,18 +1,22 @@
-//! The findings that make a kernel slow, each with its cause and a fix.
+//! Advice on how a warp's lanes fall in memory.
 
-use super::subject::Subject;
-use super::traffic::{LaneOffsets, Tally, usual_distance_bytes};
-use super::{Counts, Finding, MemorySpace, Op, RequestShape, Rule, Severity, padding};
-use crate::hardware::{Bytes, Limit, Occupancy, significant};
+use super::{Adviser, may_gain, padding};
+use crate::hardware::{Bytes, significant};
+use crate::model::Remedy;
+use crate::profile::subject::Subject;
+use crate::profile::traffic::{LaneOffsets, Tally, usual_distance_bytes};
+use crate::profile::{Counts, Finding, MemorySpace, Op, RequestShape, Rule, Severity};
 use crate::shader::access::Step;
 
 /// Nsight Compute advises from this share of wasted work on.
 const LEAST_SHARE: f64 = 0.1;
+/// Scattered accesses that would gain less are ones that the caches already absorb.
+const LEAST_UNABSORBED_GAIN: f64 = 1.1;
 /// Up to a vector's worth, compilers index an array with selects.
 const LARGEST_IN_REGISTERS_BYTES: u64 = 16;
 
 /// Whether the variable of each site lives in local memory: some index into it depends on data or on the lane.
-pub(super) fn in_local_memory(subject: &Subject<'_>, tallies: &[Tally]) -> Vec<bool> {
+pub(in crate::profile) fn in_local_memory(subject: &Subject<'_>, tallies: &[Tally]) -> Vec<bool> {
     let mut variables = vec![false; subject.program.variables.len()];
     (0..tallies.len())
         .filter(|site| forces_local_memory(subject, *site, &tallies[*site]))
@@ -31,34 +35,80 @@ fn forces_local_memory(subject: &Subject<'_>, site: usize, tally: &Tally) -> boo
         && (tally.varies_by_lane || site.index_is_from_data)
 }
 
-pub(super) fn findings(subject: &Subject<'_>, tallies: &[Tally]) -> Vec<Finding> {
-    let of = |space| tallies.iter().enumerate().filter(move |(site, _)| subject.site(*site).1.space == space);
-    let total = |space| of(space).map(|(_, tally)| tally.counts).sum::<Counts>();
-    let matters = |waste: u64, all: u64| waste > 0 && waste as f64 >= LEAST_SHARE * all as f64;
-    let mut findings = Vec::new();
+fn matters(waste: u64, all: u64) -> bool {
+    waste > 0 && waste as f64 >= LEAST_SHARE * all as f64
+}
 
-    // Scattered atomics are what a histogram is.
-    let scattered = of(MemorySpace::Global).filter(|(site, tally)| {
-        subject.site(*site).0.op != Op::Atomic
-            && tally.scattered_sectors > 0
-            && 4 * tally.scattered_sectors >= 3 * tally.counts.ideal_sectors
-    });
-    if matters(scattered.clone().map(|(_, tally)| tally.scattered_sectors).sum(), total(MemorySpace::Global).sectors) {
-        findings.extend(scattered.filter_map(|(site, tally)| uncoalesced(subject, site, tally)));
+impl Adviser<'_> {
+    pub(super) fn about_accesses(&self) -> Vec<Finding> {
+        let Self { subject, tallies, .. } = *self;
+        let is_plain_in = |site, space| subject.site(site).1.space == space && subject.site(site).0.op != Op::Atomic;
+        let total = |space| {
+            let in_space = tallies.iter().enumerate().filter(|(site, _)| subject.site(*site).1.space == space);
+            in_space.map(|(_, tally)| tally.counts).sum::<Counts>()
+        };
+        let sector_bytes = u64::from(subject.arch.sector_bytes);
+        let mut findings = Vec::new();
+
+        // Scattered atomics are what a histogram is.
+        let is_scattered = |site: usize| {
+            let Tally { scattered_sectors, counts, .. } = tallies[site];
+            is_plain_in(site, MemorySpace::Global)
+                && scattered_sectors > 0
+                && 4 * scattered_sectors >= 3 * counts.ideal_sectors
+        };
+        let scattered_bytes = |tally: &Tally| tally.scattered_sectors * sector_bytes;
+        let scattered =
+            self.wasteful(is_scattered, scattered_bytes, total(MemorySpace::Global).moved_bytes, uncoalesced);
+        findings.extend(scattered.into_iter().filter(|finding| may_gain(finding, LEAST_UNABSORBED_GAIN)));
+
+        let is_conflicted = |site: usize| {
+            is_plain_in(site, MemorySpace::Shared)
+                && matters(tallies[site].counts.conflicts, tallies[site].counts.wavefronts)
+        };
+        let wavefront_bytes = subject.arch.banks.map_or(0, |banks| 4 * u64::from(banks.count));
+        let conflict_bytes = |tally: &Tally| tally.counts.conflicts * wavefront_bytes;
+        findings.extend(self.wasteful(is_conflicted, conflict_bytes, total(MemorySpace::Shared).moved_bytes, conflict));
+
+        let is_divergent = |site: usize| {
+            let counts = tallies[site].counts;
+            is_plain_in(site, MemorySpace::Constant) && counts.requests > 0 && counts.addresses >= 2 * counts.requests
+        };
+        let extra_bytes = |tally: &Tally| (tally.counts.addresses - tally.counts.requests) * sector_bytes;
+        findings.extend(self.wasteful(is_divergent, extra_bytes, 0, serialised));
+
+        let is_spilt = |site: usize| forces_local_memory(subject, site, &tallies[site]);
+        for sites in self.by_variable(is_spilt, |tally| tally.counts.moved_bytes) {
+            let variable = |site: usize| subject.site(site).0.variable;
+            let all = Vec::from_iter((0..tallies.len()).filter(|site| variable(*site) == variable(sites[0])));
+            findings.push(self.extended(
+                local_array(subject, sites[0], &tallies[sites[0]]),
+                &sites,
+                &Remedy::Remove(&all),
+            ));
+        }
+        findings
     }
-    let conflicted = of(MemorySpace::Shared).filter(|(site, tally)| {
-        subject.site(*site).0.op != Op::Atomic && matters(tally.counts.conflicts, tally.counts.wavefronts)
-    });
-    if matters(conflicted.clone().map(|(_, tally)| tally.counts.conflicts).sum(), total(MemorySpace::Shared).wavefronts)
-    {
-        findings.extend(conflicted.filter_map(|(site, _)| conflict(subject, site, tallies)));
+
+    /// A finding for each variable with sites that `is_wasteful` picks, if their waste matters among `all_bytes`.
+    fn wasteful(
+        &self,
+        is_wasteful: impl Fn(usize) -> bool,
+        waste_bytes: impl Fn(&Tally) -> u64,
+        all_bytes: u64,
+        describe: fn(&Subject<'_>, usize, &[Tally]) -> Option<Finding>,
+    ) -> Vec<Finding> {
+        let variables = self.by_variable(is_wasteful, &waste_bytes);
+        let waste_of = |sites: &Vec<usize>| sites.iter().map(|site| waste_bytes(&self.tallies[*site])).sum::<u64>();
+        if !matters(variables.iter().map(waste_of).sum(), all_bytes) {
+            return Vec::new();
+        }
+        let finding = |sites: &Vec<usize>| {
+            let finding = Finding { waste_bytes: waste_of(sites), ..describe(self.subject, sites[0], self.tallies)? };
+            Some(self.extended(finding, sites, &Remedy::SideBySide(sites)))
+        };
+        variables.iter().filter_map(finding).collect()
     }
-    let divergent = of(MemorySpace::Constant)
-        .filter(|(_, tally)| tally.counts.requests > 0 && tally.counts.addresses >= 2 * tally.counts.requests);
-    findings.extend(divergent.filter_map(|(site, tally)| serialised(subject, site, tally)));
-    let spilt = of(MemorySpace::Local).filter(|(site, tally)| forces_local_memory(subject, *site, tally));
-    findings.extend(spilt.map(|(site, tally)| local_array(subject, site, tally)));
-    findings
 }
 
 fn each(count: u64, tally: &Tally) -> String {
@@ -70,7 +120,8 @@ fn apart(lanes: &LaneOffsets) -> String {
     usual_distance_bytes(lanes).map_or("lanes are scattered".into(), |bytes| format!("lanes are {bytes} bytes apart"))
 }
 
-fn uncoalesced(subject: &Subject<'_>, index: usize, tally: &Tally) -> Option<Finding> {
+fn uncoalesced(subject: &Subject<'_>, index: usize, tallies: &[Tally]) -> Option<Finding> {
+    let tally = &tallies[index];
     let (site, variable) = subject.site(index);
     let (_, bytes, lanes) = tally.worst.as_ref()?;
     let distance = usual_distance_bytes(lanes);
@@ -91,7 +142,6 @@ fn uncoalesced(subject: &Subject<'_>, index: usize, tally: &Tally) -> Option<Fin
         subject.caveat(&[index], false)
     );
     Some(Finding {
-        waste_bytes: tally.scattered_sectors * u64::from(subject.arch.sector_bytes),
         request: Some(RequestShape { lanes: lanes.clone(), unit_bytes: subject.arch.sector_bytes, banks: None }),
         ..subject.finding(Rule::Uncoalesced, Severity::Advice, index, message, fix)
     })
@@ -117,13 +167,13 @@ fn conflict(subject: &Subject<'_>, index: usize, tallies: &[Tally]) -> Option<Fi
         |(_, how)| how,
     );
     Some(Finding {
-        waste_bytes: counts.conflicts * 4 * u64::from(banks.count),
         request: Some(RequestShape { lanes: lanes.clone(), unit_bytes: 4, banks: Some(banks.count) }),
         ..subject.finding(Rule::BankConflict, Severity::Advice, index, message, fix)
     })
 }
 
-fn serialised(subject: &Subject<'_>, site: usize, tally: &Tally) -> Option<Finding> {
+fn serialised(subject: &Subject<'_>, site: usize, tallies: &[Tally]) -> Option<Finding> {
+    let tally = &tallies[site];
     let name = &subject.site(site).1.name;
     let (_, bytes, lanes) = tally.worst.as_ref()?;
     let addresses = each(tally.counts.addresses, tally);
@@ -132,7 +182,6 @@ fn serialised(subject: &Subject<'_>, site: usize, tally: &Tally) -> Option<Findi
         subject.caveat(&[site], false)
     );
     Some(Finding {
-        waste_bytes: (tally.counts.addresses - tally.counts.requests) * u64::from(subject.arch.sector_bytes),
         request: Some(RequestShape { lanes: lanes.clone(), unit_bytes: *bytes, banks: None }),
         ..subject.finding(
             Rule::ConstantDivergence,
@@ -155,35 +204,4 @@ fn local_array(subject: &Subject<'_>, site: usize, tally: &Tally) -> Finding {
         waste_bytes: tally.counts.moved_bytes,
         ..subject.finding(Rule::LocalArray, Severity::Advice, site, message, fix)
     }
-}
-
-/// Under half of an SM's lanes can be at work, whether for few warps or for thin ones.
-pub(super) fn low_occupancy(subject: &Subject<'_>, occupancy: &Occupancy) -> Option<Finding> {
-    let threads = occupancy.block.threads;
-    let lanes = subject.arch.lanes;
-    let filled =
-        if subject.groups == [1; 3] { 1.0 } else { f64::from(threads) / f64::from(threads.next_multiple_of(lanes)) };
-    let message = match &occupancy.reason {
-        Some(reason) => format!("this kernel cannot launch on {}: {reason}", occupancy.arch),
-        None if occupancy.occupancy * filled >= 0.5 => return None,
-        None => format!(
-            "workgroups of {threads} with {} of shared memory fill {:.0}% of an SM's lanes ({} of {} warps), too few to hide latency",
-            Bytes(occupancy.block.shared_bytes.into()),
-            occupancy.occupancy * filled * 100.0,
-            occupancy.warps_per_sm,
-            occupancy.max_warps_per_sm
-        ),
-    };
-    let fix = match occupancy.best_threads.filter(|_| occupancy.best_occupancy >= 0.5) {
-        Some(best) => format!(
-            "use larger workgroups, in whole warps of {lanes}: {best} invocations reach {:.0}%",
-            occupancy.best_occupancy * 100.0
-        ),
-        None if occupancy.limited_by.contains(&Limit::Shared) => "use less shared memory".into(),
-        None => "keep fewer values live at once".into(),
-    };
-    Some(Finding {
-        fix: Some(fix),
-        ..Finding::new(Rule::LowOccupancy, Severity::Advice, subject.entry_position(), message)
-    })
 }

@@ -1,8 +1,8 @@
 //! Finds a padding of a shared array by replaying its requests with it.
 
-use super::Op;
-use super::subject::Subject;
-use super::traffic::{Tally, usual_distance_bytes};
+use crate::profile::Op;
+use crate::profile::subject::Subject;
+use crate::profile::traffic::{Tally, usual_distance_bytes};
 use crate::shader::access::Step;
 
 /// A padding is worth its memory if it leaves no more than this share of the conflicts.
@@ -51,11 +51,11 @@ pub(super) fn best(subject: &Subject<'_>, site: usize, tallies: &[Tally]) -> Opt
     let (element_bytes, len) = arrays.next()?;
     let is_declared = arrays.next().is_some();
     let seen = usual_distance_bytes(&tallies[site].worst.as_ref()?.2).filter(|bytes| bytes % element_bytes == 0);
-    let rows = if is_declared {
-        vec![len]
-    } else {
-        seen.into_iter().chain([4 * banks.count]).map(|bytes| bytes / element_bytes).collect()
-    };
+    let declared = is_declared.then_some((len, true));
+    // A row's own elements can be spread out too, if they move by the same rule in every row.
+    let spans = seen.into_iter().chain([4 * banks.count]).map(|bytes| (bytes / element_bytes, false));
+    let spans = spans.filter(|(columns, _)| !is_declared || len.is_multiple_of(*columns));
+    let rows = Vec::from_iter(declared.into_iter().chain(spans));
     let conflicts = |moved: &dyn Fn(u32) -> u32| {
         let sites = tallies
             .iter()
@@ -71,10 +71,11 @@ pub(super) fn best(subject: &Subject<'_>, site: usize, tallies: &[Tally]) -> Opt
         sites.map(of_site).sum::<f64>()
     };
     let before = conflicts(&|offset| offset);
-    let candidates = [1, 2, 4, 8].into_iter().flat_map(|extra| rows.iter().map(move |columns| (*columns, extra)));
-    let tried = candidates.filter(|(columns, extra)| 2 * extra <= *columns).map(|(columns, extra)| {
-        let padding = Padding { element_bytes, columns, extra, is_declared, left: 0.0 };
-        Padding { left: conflicts(&|offset| padding.moved(offset)) / before, ..padding }
-    });
+    let candidates = [1, 2, 4, 8].into_iter().flat_map(|extra| rows.iter().map(move |row| (*row, extra)));
+    let tried =
+        candidates.filter(|((columns, _), extra)| 2 * extra <= *columns).map(|((columns, is_declared), extra)| {
+            let padding = Padding { element_bytes, columns, extra, is_declared, left: 0.0 };
+            Padding { left: conflicts(&|offset| padding.moved(offset)) / before, ..padding }
+        });
     tried.filter(|padding| padding.left <= MOST_LEFT).min_by(|a, b| a.left.total_cmp(&b.left))
 }

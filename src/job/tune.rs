@@ -1,0 +1,212 @@
+//! Finding the fastest of a job's variants, among those that are right.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::description::Job;
+use super::error::JobError;
+use super::prepare::{PreparedPass, list};
+use super::ranking::{DroppedVariant, Ranking, Setting, Variant, VariantTime};
+use super::supply::volume;
+use crate::gpu::{Error, Gpu};
+use crate::model::Prediction;
+use crate::profile::{Options, Profile, Rule, Severity, first_difference};
+use crate::shader::{Resource, Scalar};
+
+/// A measured time is the median of this many runs.
+const TIMED_RUNS: u32 = 9;
+
+type Set = BTreeMap<String, Setting>;
+
+/// Profiles each variant of a job, and ranks those that have no error and give the output that most give.
+#[derive(Default)]
+pub struct Tuner {
+    variants: Vec<(Set, Result<Job, String>)>,
+    compared: Vec<String>,
+}
+
+/// By buffer: its bytes, and the type of its numbers if they are alike.
+type Outputs = BTreeMap<String, (Vec<u8>, Option<Scalar>)>;
+
+struct Trial {
+    variant: Variant,
+    predictions: Vec<Prediction>,
+    is_sampled: bool,
+}
+
+/// Variants that agree.
+struct Camp {
+    outputs: Outputs,
+    trials: Vec<Trial>,
+}
+
+impl Tuner {
+    /// With no variants yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds `job`, which `set` describes.
+    pub fn variant(mut self, set: BTreeMap<String, Setting>, job: Job) -> Self {
+        self.variants.push((set, Ok(job)));
+        self
+    }
+
+    /// Adds a variant that could not even be read.
+    pub(crate) fn refused(mut self, set: Set, reason: String) -> Self {
+        self.variants.push((set, Err(reason)));
+        self
+    }
+
+    /// Compares only these buffers. By default it compares all that are written.
+    pub fn comparing(mut self, buffers: &[impl AsRef<str>]) -> Self {
+        self.compared.extend(buffers.iter().map(|name| name.as_ref().into()));
+        self
+    }
+
+    /// Times are measured if `gpu` is a real one and `options` name no other. Otherwise they are predicted.
+    pub fn run(self, gpu: &Gpu, options: &Options) -> Result<Ranking, JobError> {
+        self.run_with_progress(gpu, options, || {})
+    }
+
+    pub(crate) fn run_with_progress(
+        self,
+        gpu: &Gpu,
+        options: &Options,
+        progress: impl Fn(),
+    ) -> Result<Ranking, JobError> {
+        self.rank(gpu, options, progress).map_err(JobError)
+    }
+
+    fn rank(self, gpu: &Gpu, options: &Options, progress: impl Fn()) -> Result<Ranking> {
+        let is_measured = options.gpus.is_empty() && !gpu.tuning().runs_on_cpu();
+        // What is filled in must be the same for all.
+        let passes = self.variants.iter().flat_map(|(_, job)| job).flat_map(|job| &job.passes);
+        let grids = passes.filter_map(|pass| Some(PreparedPass::new(pass).ok()?.threads()));
+        let fill_threads = grids.max_by_key(|threads| volume(*threads));
+        let mut camps: Vec<Camp> = Vec::new();
+        let mut dropped = Vec::new();
+        let mut has_started_any = false;
+        for (set, job) in self.variants {
+            progress();
+            let job = job.map(|job| Job { fill_threads, keeps_results: true, ..job.without_saves() });
+            let attempt = job.map_err(anyhow::Error::msg).and_then(|job| {
+                let (profile, outputs) = profile(&job, gpu, options, &self.compared)?;
+                has_started_any = true;
+                Ok((trial(&job, set.clone(), &profile, is_measured.then_some(gpu))?, outputs))
+            });
+            match attempt {
+                Ok((trial, outputs)) => {
+                    match camps.iter_mut().find(|camp| difference(&camp.outputs, &outputs).is_none()) {
+                        Some(camp) => camp.trials.push(trial),
+                        None => camps.push(Camp { outputs, trials: vec![trial] }),
+                    }
+                }
+                Err(error) if is_fatal(&error) => return Err(error),
+                Err(error) => dropped.push(DroppedVariant { set, reason: format!("{error:#}") }),
+            }
+        }
+        if !has_started_any {
+            bail!("{}", dropped.first().map_or("there is no variant", |first| &first.reason));
+        }
+        Ok(ranking(gpu, camps, dropped))
+    }
+}
+
+/// Whether no later variant could run either.
+fn is_fatal(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(Error::Timeout(_) | Error::Interrupted))
+}
+
+fn profile(job: &Job, gpu: &Gpu, options: &Options, compared: &[String]) -> Result<(Profile, Outputs)> {
+    let prepared = job.prepare().map_err(|error| error.0)?;
+    let mut scalars = BTreeMap::new();
+    for pass in &prepared.passes {
+        for variable in pass.entry.variables.iter().filter(|variable| variable.written) {
+            let scalar =
+                if let Resource::Buffer { layout, .. } = &variable.resource { layout.only_scalar() } else { None };
+            scalars.insert(pass.buffer_of(&variable.name).to_owned(), scalar);
+        }
+    }
+    if let Some(unknown) = compared.iter().find(|name| !scalars.contains_key(*name)) {
+        bail!("nothing writes `{unknown}`; the outputs are {}", list(scalars.keys().map(String::as_str)));
+    }
+    scalars.retain(|name, _| compared.is_empty() || compared.contains(name));
+    let finished = prepared.profile(gpu, options).map_err(|error| error.0)?;
+    let mut outputs = Outputs::new();
+    for (name, scalar) in scalars.into_iter().filter(|_| finished.result.passed()) {
+        let bytes = finished.read(&name).map_err(|error| error.0)?;
+        outputs.insert(name, (bytes, scalar));
+    }
+    Ok((finished.result, outputs))
+}
+
+fn trial(job: &Job, set: Set, profile: &Profile, timed_on: Option<&Gpu>) -> Result<Trial> {
+    if let Some(error) = profile.findings.iter().find(|finding| finding.severity == Severity::Error) {
+        bail!("line {}: {}", error.position.line, error.message);
+    }
+    let predictions = if timed_on.is_some() { Vec::new() } else { profile.predictions() };
+    let seconds = match timed_on {
+        Some(gpu) => {
+            let run = job.prepare().and_then(|prepared| prepared.run_repeatedly(gpu, TIMED_RUNS));
+            run.map_err(|error| error.0)?.result.kernel_seconds
+        }
+        None => {
+            let refusal = profile.findings.iter().find(|finding| finding.rule == Rule::NotPredicted);
+            ensure!(refusal.is_none(), "{}", refusal.map_or("", |refusal| &refusal.message));
+            predictions.first().context("there is no model to predict its time with; name one with --gpu")?.seconds
+        }
+    };
+    let time =
+        |one: &Prediction| VariantTime { gpu: one.gpu.clone(), seconds: one.seconds, bottleneck: one.bottleneck };
+    let variant = Variant { set, seconds, predictions: predictions.iter().map(time).collect() };
+    Ok(Trial { variant, predictions, is_sampled: profile.workgroups_traced < profile.workgroups_launched })
+}
+
+/// How `found` differs from `expected` by more than rounding, in the buffers that both have.
+fn difference(expected: &Outputs, found: &Outputs) -> Option<String> {
+    expected.iter().find_map(|(name, (expected, scalar))| {
+        let (found, _) = found.get(name)?;
+        if expected.len() != found.len() {
+            return Some(format!("`{name}` has {} bytes, and not {}", found.len(), expected.len()));
+        }
+        let (offset_bytes, [expected, found]) = first_difference(*scalar, [expected, found])?;
+        Some(format!("`{name}` holds {found} at byte {offset_bytes}, and not {expected}"))
+    })
+}
+
+fn ranking(gpu: &Gpu, mut camps: Vec<Camp>, mut dropped: Vec<DroppedVariant>) -> Ranking {
+    // Among camps of one size, that of the earliest variant wins.
+    camps.sort_by_key(|camp| std::cmp::Reverse(camp.trials.len()));
+    let mut caveats = BTreeSet::new();
+    if let [largest, next, ..] = &camps[..]
+        && largest.trials.len() == next.trials.len()
+    {
+        caveats.insert("no output is the commonest, so that of the earliest variant is taken to be right".to_owned());
+    }
+    let mut camps = camps.into_iter();
+    let Camp { outputs, mut trials } = camps.next().unwrap_or(Camp { outputs: Outputs::new(), trials: Vec::new() });
+    for camp in camps {
+        let reason = format!("its output differs: {}", difference(&outputs, &camp.outputs).unwrap_or_default());
+        dropped.extend(
+            camp.trials.into_iter().map(|trial| DroppedVariant { set: trial.variant.set, reason: reason.clone() }),
+        );
+    }
+    trials.sort_by(|a, b| a.variant.seconds.total_cmp(&b.variant.seconds));
+    for trial in &trials {
+        caveats.extend(trial.is_sampled.then(|| "only a sample of the workgroups was checked for races".to_owned()));
+        for Prediction { gpu, caveats: own, .. } in &trial.predictions {
+            caveats.extend(own.iter().map(|caveat| format!("on {gpu}, {caveat}")));
+        }
+    }
+    let predictions = trials.first().map_or(&[][..], |fastest| &fastest.predictions);
+    Ranking {
+        adapter: gpu.info().clone(),
+        gpus: predictions.iter().map(|prediction| prediction.gpu.clone()).collect(),
+        mean_error: predictions.first().map(|prediction| prediction.mean_error),
+        variants: trials.into_iter().map(|trial| trial.variant).collect(),
+        dropped,
+        caveats: caveats.into_iter().collect(),
+    }
+}

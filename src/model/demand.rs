@@ -1,0 +1,240 @@
+//! What one launch asks of each unit of one GPU.
+
+use std::collections::BTreeMap;
+
+use naga::Span;
+use serde::{Deserialize, Serialize};
+
+use super::census::Census;
+use super::compile::{Code, Operations};
+use super::hierarchy::Traffic;
+use super::requests::MemoryMap;
+use super::setup::Setup;
+use super::waves::{Simulation, simulate};
+use crate::emulate::{Allowance, MemorySpace, Op, Program, Resources};
+use crate::gpu::{Error, Result};
+use crate::hardware::{Block, GpuModel};
+
+/// What is in the caches when a launch starts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
+#[serde(rename_all = "lowercase")]
+pub enum CacheState {
+    /// Nothing, as when Nsight Compute measures.
+    #[default]
+    Cold,
+    /// What the same launch has just left, as in a benchmark's loop.
+    Warm,
+}
+
+/// What making a demand may spend, in the emulator's units of work. `u64::MAX` follows all of the launch.
+#[derive(Clone, Copy)]
+pub(crate) struct WorkLimit {
+    pub(crate) work: u64,
+    pub(crate) a_group: Allowance,
+}
+
+/// The requests of one site, over the whole launch.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct SiteLoad {
+    pub(super) space: MemorySpace,
+    pub(super) op: Op,
+    /// The share of its requests that are left once the compiler has joined and dropped some.
+    pub(super) issued_share: f64,
+    /// These three are of the requests that are left.
+    pub(super) requests: f64,
+    pub(super) cycles: f64,
+    pub(super) ideal_cycles: f64,
+    /// These two are of all requests in the source.
+    pub(super) asked_bytes: f64,
+    pub(super) traffic: Traffic,
+    /// The updates that take turns on the launch's busiest line, if they are this site's.
+    pub(super) serial_turns: f64,
+    /// How often a workgroup loads each byte that it touches of this variable.
+    pub(super) reuse: f64,
+}
+
+/// Loads that a warp waits for together.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Wait {
+    pub(super) times_a_group: f64,
+    pub(super) is_near: bool,
+    pub(super) sites: Vec<usize>,
+}
+
+/// All that runs under one condition that differs between lanes.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Divergence {
+    pub(super) condition: Span,
+    pub(super) operations: Operations,
+    /// What those operations would be if no lane were idle.
+    pub(super) packed: Operations,
+    pub(super) sites: Vec<usize>,
+}
+
+/// What one launch asks of each unit of one GPU. [`Demand::predict`] turns it into a time.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Demand {
+    pub(super) caches: CacheState,
+    pub(super) groups: f64,
+    pub(super) lanes: u32,
+    pub(super) block: Block,
+    /// Workgroups on an SM at once.
+    pub(super) resident: u32,
+    /// The longest workgroup over the mean one.
+    pub(super) longest: f64,
+    /// Of warps.
+    pub(super) operations: Operations,
+    /// Of lanes.
+    pub(super) lane_operations: Operations,
+    /// The instructions of a workgroup's busiest warp.
+    pub(super) serial_operations: Operations,
+    pub(super) sites: Vec<SiteLoad>,
+    pub(super) waits: Vec<Wait>,
+    /// The share of what is written that is still in the caches at the end.
+    pub(super) lingering_share: f64,
+    pub(super) caveats: Vec<String>,
+    #[serde(skip)]
+    pub(super) divergences: Vec<Divergence>,
+}
+
+impl Demand {
+    /// `program` is lowered for the model's warp. [`Error::Unsupported`] says why there can be no prediction.
+    pub(crate) fn of(
+        program: &Program,
+        inputs: &Resources,
+        model: &GpuModel,
+        caches: CacheState,
+        effort: WorkLimit,
+    ) -> Result<Self> {
+        /// The census gets this share of the effort at most.
+        const CENSUS_DIVISOR: u64 = 4;
+        let arch = model.architecture();
+        let code = Code::of(program, model);
+        let threads = program.invocations() as u32;
+        let most_registers = arch.most_registers(threads).unwrap_or(u32::MAX);
+        let block = Block {
+            threads,
+            registers: Some(code.registers.min(most_registers)),
+            shared_bytes: program.workgroup_bytes.try_into().unwrap_or(u32::MAX),
+            carveout_bytes: None,
+        };
+        let resident = model.resident_blocks(block);
+        if resident == 0 {
+            let reason = arch.occupancy(block).and_then(|occupancy| occupancy.reason);
+            return Err(Error::Unsupported(reason.unwrap_or("a workgroup does not fit on an SM".into())));
+        }
+        let setup = Setup { program, inputs, model, arch, code, resident, a_group: effort.a_group };
+        if setup.groups() == 0 {
+            return Err(Error::Unsupported("no workgroup is launched".into()));
+        }
+        let memory = MemoryMap::new(&setup);
+        let census = Census::take(&setup, &memory, effort.work / CENSUS_DIVISOR)?;
+        let simulation = simulate(&setup, &memory, &census, caches, effort.work)?;
+        let sites = site_loads(&setup, &census, &simulation);
+        let written_bytes: f64 = sites.iter().map(|site| site.traffic.dram_write_bytes).sum();
+        let mut demand = Self {
+            caches,
+            groups: setup.groups() as f64,
+            lanes: program.subgroup_size as u32,
+            block,
+            resident,
+            longest: census.longest,
+            operations: Operations::default(),
+            lane_operations: Operations::default(),
+            serial_operations: Operations::default(),
+            waits: waits(&setup.code, &census),
+            lingering_share: (simulation.lingering_bytes / written_bytes.max(1.0)).min(1.0),
+            caveats: caveats(&setup, &sites, &simulation, most_registers),
+            divergences: Vec::new(),
+            sites,
+        };
+        demand.count_operations(&setup.code, &census);
+        Ok(demand)
+    }
+
+    fn count_operations(&mut self, code: &Code, census: &Census) {
+        for (stretch, runs) in code.stretches.iter().zip(&census.stretches).filter(|(_, runs)| runs.by_groups > 0.0) {
+            let operations = stretch.operations * (runs.by_warps * self.groups);
+            self.operations += operations;
+            self.lane_operations += stretch.operations * (runs.by_lanes * self.groups);
+            self.serial_operations += stretch.operations * runs.by_groups;
+            let Some(condition) = stretch.condition else { continue };
+            let known = self.divergences.iter().position(|known| known.condition == condition);
+            let place = known.unwrap_or_else(|| {
+                self.divergences.push(Divergence { condition, ..Divergence::default() });
+                self.divergences.len() - 1
+            });
+            let divergence = &mut self.divergences[place];
+            divergence.operations += operations;
+            divergence.packed += operations * (runs.by_lanes / runs.available_lanes);
+            divergence.sites.extend(stretch.accesses.iter().map(|(site, _)| *site));
+        }
+    }
+
+    pub(super) fn warps_a_group(&self) -> f64 {
+        self.block.threads.div_ceil(self.lanes).into()
+    }
+}
+
+fn site_loads(setup: &Setup<'_>, census: &Census, simulation: &Simulation) -> Vec<SiteLoad> {
+    let groups = setup.groups() as f64;
+    let mut issued = vec![0.0; census.sites.len()];
+    for (stretch, runs) in setup.code.stretches.iter().zip(&census.stretches) {
+        stretch.accesses.iter().for_each(|(site, count)| issued[*site] += count * runs.by_warps);
+    }
+    let load = |index: usize| {
+        let site = &setup.program.sites[index];
+        let requests = census.sites[index];
+        let issued_share = if requests.count > 0.0 { f64::min(issued[index] / requests.count, 1.0) } else { 0.0 };
+        let simulated = &simulation.traffic[index];
+        SiteLoad {
+            space: setup.program.variable_of(index).space,
+            op: site.op,
+            issued_share,
+            requests: groups * issued_share * requests.count,
+            cycles: groups * issued_share * requests.cycles,
+            ideal_cycles: groups * issued_share * requests.ideal_cycles,
+            asked_bytes: groups * requests.asked_bytes,
+            // The census has seen all parts of the grid, and whole workgroups.
+            traffic: simulated.times(if requests.count > 0.0 {
+                groups * requests.count / simulated.requests.max(1.0)
+            } else {
+                1.0
+            }),
+            serial_turns: simulation.hottest.filter(|(_, site)| *site == index).map_or(0.0, |(turns, _)| turns),
+            reuse: census.reuse[site.variable],
+        }
+    };
+    (0..census.sites.len()).map(load).collect()
+}
+
+fn waits(code: &Code, census: &Census) -> Vec<Wait> {
+    let mut by_sites = BTreeMap::new();
+    for round in &code.rounds {
+        let runs = round.stretches.iter().map(|(stretch, share)| share * census.stretches[*stretch].by_groups);
+        *by_sites.entry((round.is_near, &round.sites)).or_insert(0.0) += runs.fold(0.0, f64::max);
+    }
+    let wait = |((is_near, sites), times_a_group): ((bool, &Vec<usize>), f64)| Wait {
+        times_a_group,
+        is_near,
+        sites: sites.clone(),
+    };
+    by_sites.into_iter().map(wait).collect()
+}
+
+/// What the launch does that no measurement has tested.
+fn caveats(setup: &Setup<'_>, sites: &[SiteLoad], simulation: &Simulation, most_registers: u32) -> Vec<String> {
+    let any = |is_so: fn(&SiteLoad) -> bool| sites.iter().any(|site| site.requests > 0.0 && is_so(site));
+    let caveats = [
+        (any(|site| site.space == MemorySpace::Texture), "it uses textures"),
+        (any(|site| site.space == MemorySpace::Local), "it uses local memory"),
+        (any(|site| site.space == MemorySpace::Constant), "its lanes read different constants"),
+        (any(|site| site.op == Op::Atomic), "it uses atomics"),
+        (setup.code.has_matrix_products, "its cooperative matrices are priced as plain multiply-adds"),
+        (setup.code.registers > most_registers, "it may spill registers, which is not priced"),
+        (setup.program.loops.iter().any(|site| site.polls), "it may wait for other workgroups, which is not priced"),
+        (simulation.is_short, "less than one wave went through the caches"),
+    ];
+    caveats.into_iter().filter(|(applies, _)| *applies).map(|(_, caveat)| caveat.into()).collect()
+}

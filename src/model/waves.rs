@@ -1,0 +1,311 @@
+//! Sends workgroups through the caches, in the order that a GPU would run them.
+//!
+//! A large launch is followed until the last cache has filled, and then for as long again. That later part stands for
+//! the rest. Long workgroups have their outer loops cut short, so that whole waves still meet in the caches.
+
+use std::collections::VecDeque;
+
+use super::census::Census;
+use super::demand::CacheState;
+use super::hierarchy::{Contention, Hierarchy, Traffic};
+use super::requests::{CacheLine, MemoryMap};
+use super::setup::{Runner, Setup};
+use super::trace::{Cuts, Recorder, Trace, TraceEvent};
+use crate::emulate::{MemorySpace, Op};
+use crate::gpu::Result;
+
+/// What one line costs to record and to simulate, in the emulator's units of work.
+const LINE_WORK: f64 = 100.0;
+/// Loops are cut until this many waves can be afforded: half to warm the caches, and half to count.
+const WANTED_WAVES: u64 = 4;
+/// A loop is worth cutting if it holds this share of the work.
+const LEAST_CUT_SHARE: f64 = 0.2;
+/// Workgroups are emulated ahead in batches of about this much work.
+const BATCH_WORK: f64 = (1 << 26) as f64;
+
+/// What the caches did for a whole launch.
+pub(super) struct Simulation {
+    /// By site. Only the ratios within each are to be relied on.
+    pub(super) traffic: Vec<Traffic>,
+    /// The most updates that take turns on one line, and their site.
+    pub(super) hottest: Option<(f64, usize)>,
+    pub(super) lingering_bytes: f64,
+    /// Whether there was not time for even one whole wave.
+    pub(super) is_short: bool,
+}
+
+struct SamplingPlan {
+    cuts: Cuts,
+    /// What a workgroup costs with them.
+    group_work: f64,
+    affordable_groups: u64,
+    may_stop_early: bool,
+}
+
+/// By loop, and then for the whole workgroup: the work that is left if each loop runs only `shares` of its iterations.
+fn work_left(census: &Census, shares: &[f64]) -> Vec<f64> {
+    let mut work = Vec::from_iter(census.loops.iter().map(|runs| runs.work).chain([census.work]));
+    // Inner loops come first.
+    for (index, runs) in census.loops.iter().enumerate() {
+        work[index] *= shares[index];
+        work[runs.outer.unwrap_or(census.loops.len())] -= runs.work - work[index];
+    }
+    work
+}
+
+impl SamplingPlan {
+    fn new(setup: &Setup<'_>, census: &Census, most_work: u64) -> Self {
+        let lines: f64 = census.sites.iter().map(|requests| requests.lines).sum();
+        let with_lines = 1.0 + lines * LINE_WORK / census.work;
+        let allowed_work = most_work as f64 / with_lines / setup.groups().min(WANTED_WAVES * setup.wave()) as f64;
+        let count = census.loops.len();
+        let iterations = |index: usize| census.loops[index].iterations / census.loops[index].starts;
+        // The later half must last while a lane walks through a whole sector, word by word or tile by tile.
+        let sector_words = u64::from(setup.model.l1.sector_bytes.max(setup.model.dram.fetch_bytes) / 4);
+        let fewest = |index| match census.loops.iter().any(|runs| runs.outer == Some(index)) {
+            true => (sector_words / 4).max(4),
+            false => 2 * sector_words,
+        };
+        let mut cuts = Cuts { most_iterations: vec![u64::MAX; count], weights: vec![1.0; count] };
+        let mut shares = vec![1.0; count];
+        loop {
+            let work = work_left(census, &shares);
+            let halved = |index: usize| ((iterations(index) * shares[index] / 2.0) as u64).next_power_of_two();
+            let outer_share = |index: usize| {
+                let outer = |index: &usize| census.loops[*index].outer;
+                std::iter::successors(outer(&index), outer).map(|outer| shares[outer]).product::<f64>()
+            };
+            let can_cut = |index: &usize| {
+                work[*index] * outer_share(*index) >= LEAST_CUT_SHARE * work[count] && halved(*index) >= fewest(*index)
+            };
+            let Some(index) = (0..count).rfind(can_cut).filter(|_| work[count] > allowed_work) else {
+                let group_work = work[count] * with_lines;
+                let affordable_groups = ((most_work as f64 / group_work) as u64).max(1);
+                return Self { cuts, group_work, affordable_groups, may_stop_early: most_work < u64::MAX };
+            };
+            let kept = halved(index).min(cuts.most_iterations[index] / 2);
+            cuts.most_iterations[index] = kept;
+            cuts.weights[index] = (2.0 * iterations(index) / kept as f64 - 1.0).max(1.0) as f32;
+            shares[index] = kept as f64 / iterations(index);
+        }
+    }
+
+    fn has_cuts(&self) -> bool {
+        self.cuts.weights.iter().any(|weight| *weight > 1.0)
+    }
+}
+
+/// A workgroup on an SM, and how far it has come.
+struct Running {
+    trace: Trace,
+    event: usize,
+    line: usize,
+    turn: usize,
+    is_warming: bool,
+}
+
+#[derive(Clone)]
+struct Phase {
+    traffic: Vec<Traffic>,
+    contention: Contention,
+    groups: u64,
+}
+
+/// One pass over the start of the grid, or over all of it.
+struct Replay<'r, 'a> {
+    setup: &'a Setup<'a>,
+    memory: &'a MemoryMap<'a>,
+    plan: &'a SamplingPlan,
+    runner: Runner<'a>,
+    caches: &'r mut Hierarchy<'a>,
+    /// Traces that have been recorded, for the next workgroups to start.
+    waiting: VecDeque<Trace>,
+    warming: Phase,
+    counted: Phase,
+    /// How many workgroups will have started in the end.
+    last_group: u64,
+    is_warm: bool,
+}
+
+pub(super) fn simulate(
+    setup: &Setup<'_>,
+    memory: &MemoryMap<'_>,
+    census: &Census,
+    state: CacheState,
+    most_work: u64,
+) -> Result<Simulation> {
+    let plan = SamplingPlan::new(setup, census, most_work);
+    let mut caches = Hierarchy::new(setup.model, setup.program.workgroup_bytes * u64::from(setup.resident));
+    let mut simulation = Replay::new(setup, memory, &plan, &mut caches)?.run()?;
+    if state == CacheState::Cold {
+        simulation.lingering_bytes = caches.lingering_bytes();
+    } else if plan.affordable_groups >= setup.groups() {
+        // A launch that does not fit leaves its end in the caches, which is of no use to its start.
+        let does_fit = !caches.has_filled();
+        (0..setup.model.sms as usize).for_each(|sm| caches.empty_l1(sm));
+        if does_fit {
+            simulation = Replay::new(setup, memory, &plan, &mut caches)?.run()?;
+        }
+    }
+    Ok(simulation)
+}
+
+impl<'r, 'a> Replay<'r, 'a> {
+    fn new(
+        setup: &'a Setup<'a>,
+        memory: &'a MemoryMap<'a>,
+        plan: &'a SamplingPlan,
+        caches: &'r mut Hierarchy<'a>,
+    ) -> Result<Self> {
+        let traffic = vec![Traffic::default(); setup.program.sites.len()];
+        let phase = Phase { traffic, contention: Contention::default(), groups: 0 };
+        let wave = setup.wave();
+        // One whole wave is worth twice the time.
+        let affordable = plan.affordable_groups.max(wave.min(plan.affordable_groups.saturating_mul(2)));
+        let last_group = match affordable {
+            _ if affordable >= setup.groups() => setup.groups(),
+            _ if affordable >= wave => affordable / wave * wave,
+            _ => affordable,
+        };
+        Ok(Self {
+            setup,
+            memory,
+            plan,
+            runner: setup.runner(&plan.cuts.most_iterations)?,
+            caches,
+            waiting: VecDeque::new(),
+            warming: phase.clone(),
+            counted: phase,
+            last_group,
+            is_warm: false,
+        })
+    }
+
+    fn phase_of(&mut self, running: &Running) -> &mut Phase {
+        if running.is_warming { &mut self.warming } else { &mut self.counted }
+    }
+
+    fn started(&self) -> u64 {
+        self.warming.groups + self.counted.groups
+    }
+
+    fn start_next(&mut self) -> Result<Option<Running>> {
+        let started = self.started();
+        let wave = self.setup.wave();
+        if !self.is_warm {
+            let is_at_half = started >= (self.last_group / 2 / wave * wave).max(wave.min(self.last_group / 2));
+            let has_filled = started >= 2 * wave && started.is_multiple_of(wave) && self.caches.has_filled();
+            // One wave starts all at once, so no part of it is warmer than another.
+            self.is_warm = is_at_half || has_filled || self.last_group <= wave;
+            if has_filled && self.plan.may_stop_early {
+                self.last_group = self.last_group.min(2 * started);
+            }
+        }
+        if started == self.last_group {
+            return Ok(None);
+        }
+        if self.waiting.is_empty() {
+            let batch = ((BATCH_WORK / self.plan.group_work) as u64).max(rayon::current_num_threads() as u64);
+            let groups = Vec::from_iter(started..self.last_group.min(started + batch));
+            let recorded = self.runner.run(&groups, || Recorder::new(self.setup, self.memory, &self.plan.cuts))?;
+            self.waiting.extend(recorded.into_iter().map(|(recorder, _)| recorder.trace));
+        }
+        let trace = self.waiting.pop_front().unwrap_or_default();
+        let running = Running { trace, event: 0, line: 0, turn: 0, is_warming: !self.is_warm };
+        self.phase_of(&running).groups += 1;
+        Ok(Some(running))
+    }
+
+    fn run(mut self) -> Result<Simulation> {
+        let sms = self.setup.model.sms as usize;
+        let mut slots = Vec::new();
+        for _ in 0..self.setup.wave().min(self.last_group) {
+            slots.push(self.start_next()?);
+        }
+        // Over many waves, the workgroups of one SM come to start at even distances.
+        let is_staggered = self.setup.groups() >= WANTED_WAVES * self.setup.wave() && !self.plan.has_cuts();
+        let life = slots[0].as_ref().filter(|_| is_staggered).map_or(0, |first| first.trace.steps());
+        let first_tick = |slot: usize| slot / sms * life / self.setup.resident as usize;
+        let first_ticks = Vec::from_iter((0..slots.len()).map(first_tick));
+        let mut busy = Vec::from_iter(0..slots.len());
+        for tick in 0.. {
+            for &slot in busy.iter().filter(|slot| tick >= first_ticks[**slot]) {
+                if slots[slot].as_mut().is_some_and(|running| self.step(running, slot)) {
+                    slots[slot] = self.start_next()?;
+                }
+            }
+            busy.retain(|slot| slots[*slot].is_some());
+            if busy.is_empty() {
+                break;
+            }
+        }
+        Ok(self.conclude())
+    }
+
+    /// Runs a workgroup until it must wait for memory. Tells whether it has ended.
+    fn step(&mut self, running: &mut Running, slot: usize) -> bool {
+        let sm = slot % self.setup.model.sms as usize;
+        while let Some(event) = running.trace.events.get(running.event).copied() {
+            running.event += 1;
+            match event {
+                TraceEvent::Access { site, warps, lines, weight } => {
+                    let traffic = Traffic {
+                        requests: warps.into(),
+                        ..self.access(running, slot, site as usize, lines as usize, weight)
+                    };
+                    self.phase_of(running).traffic[site as usize].add(&traffic, weight.into());
+                }
+                TraceEvent::Wait => return false,
+                TraceEvent::Fence => self.caches.empty_l1(sm),
+                TraceEvent::Cut => self.caches.age(sm),
+            }
+        }
+        true
+    }
+
+    fn access(&mut self, running: &mut Running, slot: usize, site: usize, count: usize, weight: f32) -> Traffic {
+        let Setup { program, model, .. } = self.setup;
+        let lines = running.trace.lines[running.line..][..count].iter().copied();
+        running.line += count;
+        let phase = if running.is_warming { &mut self.warming } else { &mut self.counted };
+        let mut passage = self.caches.passage(slot % model.sms as usize, weight);
+        let local_bytes = self.memory.local_start_bytes + slot as u64 * self.memory.local_bytes_a_group;
+        let local_line = (local_bytes / u64::from(model.l1.line_bytes)) as u32;
+        let in_slot = |line: CacheLine| CacheLine::new(line.number().wrapping_add(local_line), line.granules());
+        match (program.sites[site].op, program.variable_of(site).space == MemorySpace::Local) {
+            (Op::Load, true) => lines.for_each(|line| passage.load(in_slot(line))),
+            (_, true) => lines.for_each(|line| passage.store_local(in_slot(line))),
+            (Op::Load, _) => lines.for_each(|line| passage.load(line)),
+            (Op::Store, _) => lines.for_each(|line| passage.store(line)),
+            (Op::Atomic, _) => {
+                for (line, turns) in lines.zip(&running.trace.turns[running.turn..]) {
+                    passage.atomic(line);
+                    let (all_turns, last_site) = phase.contention.entry(line.number()).or_default();
+                    *all_turns += f64::from(weight) * f64::from(*turns);
+                    *last_site = site;
+                }
+                running.turn += count;
+            }
+        }
+        passage.traffic
+    }
+
+    fn conclude(self) -> Simulation {
+        let Self { mut warming, counted, setup, .. } = self;
+        let scale = (setup.groups() - warming.groups) as f64 / counted.groups as f64;
+        warming.traffic.iter_mut().zip(&counted.traffic).for_each(|(all, counted)| all.add(counted, scale));
+        let with_later = |(line, (turns, site)): (&u32, &(f64, usize))| match warming.contention.get(line) {
+            // A line that is hot in both parts stays so, and any other has had its turn.
+            Some((earlier, _)) => (earlier + turns * scale, *site),
+            None if warming.groups == 0 => (turns * scale, *site),
+            None => (*turns, *site),
+        };
+        let hot = counted.contention.iter().map(with_later).chain(warming.contention.values().copied());
+        Simulation {
+            hottest: hot.max_by(|a, b| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1))),
+            is_short: warming.groups + counted.groups < setup.wave().min(setup.groups()),
+            traffic: warming.traffic,
+            lingering_bytes: 0.0,
+        }
+    }
+}

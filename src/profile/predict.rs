@@ -1,0 +1,83 @@
+//! The predictions of a profile.
+
+use std::time::Duration;
+
+use super::options::Options;
+use super::subject::Subject;
+use super::survey::{Budget, work_in};
+use super::{Finding, Rule, Severity};
+use crate::emulate::{Resources, lower, thread_pool};
+use crate::gpu::{Error, Result};
+use crate::hardware::GpuModel;
+use crate::model::{Demand, Prediction, WorkLimit};
+use crate::shader::Entry;
+
+/// A prediction gets this share of the patience, and up to this many get it each.
+const PATIENCE_DIVISOR: u32 = 5;
+const GPUS_AT_FULL_EFFORT: u32 = 3;
+/// However many launches share the patience.
+const LEAST_TIME: Duration = Duration::from_millis(100);
+
+fn effort(options: &Options, timeout: Option<Duration>) -> WorkLimit {
+    let sharers = (options.gpus.len() as u32).max(GPUS_AT_FULL_EFFORT);
+    let time = options.patience / PATIENCE_DIVISOR / sharers * GPUS_AT_FULL_EFFORT;
+    WorkLimit { work: work_in(time.max(LEAST_TIME)), a_group: Budget::of(options, timeout).a_group }
+}
+
+/// With no checks.
+pub(crate) fn demand(
+    entry: &Entry,
+    inputs: &Resources,
+    model: &GpuModel,
+    options: &Options,
+    timeout: Option<Duration>,
+) -> Result<Demand> {
+    thread_pool()?.install(|| {
+        let program = lower(entry, inputs, model.architecture().lanes)?;
+        Demand::of(&program, inputs, model, options.caches, effort(options, timeout))
+    })
+}
+
+#[derive(Default)]
+pub(super) struct Predictions<'a> {
+    pub(super) each: Vec<Prediction>,
+    /// The first that follows the profile's own rules.
+    pub(super) for_advice: Option<(&'a GpuModel, Demand)>,
+    /// Why a GPU that was asked for has none.
+    pub(super) refusals: Vec<Finding>,
+}
+
+pub(super) fn predict<'a>(
+    subject: &Subject<'_>,
+    inputs: &Resources,
+    models: &'a [GpuModel],
+    timeout: Option<Duration>,
+) -> Result<Predictions<'a>> {
+    let mut predictions = Predictions::default();
+    for model in models {
+        let arch = model.architecture().with_lanes(subject.arch.lanes);
+        let has_own_warp = arch.lanes == subject.arch.lanes;
+        let relowered = (!has_own_warp).then(|| lower(subject.entry, inputs, arch.lanes)).transpose()?;
+        let program = relowered.as_ref().unwrap_or(subject.program);
+        match Demand::of(program, inputs, model, subject.options.caches, effort(subject.options, timeout)) {
+            Ok(demand) => {
+                let line_of = |site: usize| {
+                    let position = subject.position(program.sites[site].span);
+                    (position.file, position.line)
+                };
+                predictions.each.push(demand.predict_by_line(model, line_of));
+                if has_own_warp && arch.vendor == subject.arch.vendor {
+                    predictions.for_advice.get_or_insert((model, demand));
+                }
+            }
+            Err(Error::Unsupported(reason)) => predictions.refusals.push(refusal(subject, model, &reason)),
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(predictions)
+}
+
+pub(super) fn refusal(subject: &Subject<'_>, model: &GpuModel, reason: &str) -> Finding {
+    let message = format!("`{}` has no prediction for {}: {reason}", subject.entry.name, model.name);
+    Finding::new(Rule::NotPredicted, Severity::Note, subject.entry_position(), message)
+}

@@ -1,0 +1,81 @@
+//! What changed between two profiles, access by access.
+
+use super::compared::{AccessChange, AccessCost};
+use super::document::{Part, table, word};
+use crate::hardware::{Bytes, significant};
+use crate::profile::{Profile, Site};
+
+/// An access, with the text of its line.
+struct Placed<'a> {
+    site: &'a Site,
+    text: &'a str,
+    cost: AccessCost,
+}
+
+fn placed<'a>(profile: &'a Profile) -> Vec<Option<Placed<'a>>> {
+    let place = |site: &'a Site| {
+        let Site { kernel, position, counts, .. } = site;
+        let line = profile.source.iter().find(|line| line.line == position.line && line.file == position.file);
+        let kernel = profile.kernels.iter().find(|known| known.name == *kernel)?;
+        let scale = kernel.workgroups_launched as f64 / kernel.workgroups_traced.max(1) as f64;
+        let [requests, moved_bytes] =
+            [counts.requests, counts.moved_bytes].map(|count| (count as f64 * scale).round() as u64);
+        let cost = AccessCost { position: position.clone(), requests, moved_bytes };
+        Some(Placed { site, text: line.map_or("", |line| line.text.trim()), cost })
+    };
+    profile.sites.iter().map(place).collect()
+}
+
+/// Lines move and are edited, so accesses are paired by their text where they can be, and otherwise in their order.
+pub(super) fn between(before: &Profile, after: &Profile) -> Vec<AccessChange> {
+    let mut old = placed(before);
+    let mut pairs = Vec::from_iter(placed(after).into_iter().map(|new| (None, new)));
+    for needs_same_text in [true, false] {
+        for (partner, new) in pairs.iter_mut().filter(|(partner, _)| partner.is_none()) {
+            let is_same = |old: &mut Placed<'_>| {
+                new.as_ref().is_some_and(|new| {
+                    (&old.site.variable, old.site.op) == (&new.site.variable, new.site.op)
+                        && (old.text == new.text || !needs_same_text)
+                })
+            };
+            *partner = old.iter_mut().find_map(|old| old.take_if(is_same));
+        }
+    }
+    pairs.extend(old.into_iter().map(|gone| (gone, None)));
+    let change = |(old, new): (Option<Placed<'_>>, Option<Placed<'_>>)| {
+        let site = new.as_ref().or(old.as_ref())?.site;
+        let [before, after] = [old, new].map(|side| Some(side?.cost));
+        let amounts = |side: &Option<AccessCost>| side.as_ref().map(|cost| (cost.requests, cost.moved_bytes));
+        (amounts(&before) != amounts(&after)).then(|| AccessChange {
+            variable: site.variable.clone(),
+            op: site.op,
+            before,
+            after,
+        })
+    };
+    pairs.into_iter().filter_map(change).collect()
+}
+
+pub(super) fn parts(changes: &[AccessChange]) -> Vec<Part> {
+    if changes.is_empty() {
+        return Vec::new();
+    }
+    let row = |change: &AccessChange| {
+        let both = |show: fn(&AccessCost) -> String| {
+            let [before, after] = [&change.before, &change.after].map(|side| side.as_ref().map_or("–".into(), show));
+            if before == after { before } else { format!("{before} → {after}") }
+        };
+        let sides = change.before.as_ref().zip(change.after.as_ref()).filter(|(before, _)| before.moved_bytes > 0);
+        [
+            format!("{} {}", word(change.op), change.variable),
+            both(|cost| cost.position.line.to_string()),
+            both(|cost| cost.requests.to_string()),
+            both(|cost| Bytes(cost.moved_bytes).to_string()),
+            sides.map_or_else(String::new, |(before, after)| {
+                format!("{}×", significant(after.moved_bytes as f64 / before.moved_bytes as f64))
+            }),
+        ]
+    };
+    let header = ["Access", "Line", "Requests", "Moved", "Ratio"];
+    vec![Part::Heading("Accesses that changed".into()), table(&header, 1, changes.iter().map(row))]
+}
