@@ -35,7 +35,7 @@ fn is_file(model: &str) -> bool {
     model.contains(['/', '\\', '.'])
 }
 
-fn read_model(model: &str) -> Result<GpuModel> {
+pub fn read_model(model: &str) -> Result<GpuModel> {
     if !is_file(model) {
         return Ok(GpuModel::named(model)?);
     }

@@ -3,13 +3,15 @@
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use crate::hardware::{GpuModel, Vendor};
 use crate::probe::{self, Effort, Group, Observer, Outcome, Plan};
 use crate::report::{Comparison, Report};
-use crate::{Error, Gpu, Options};
-use anyhow::Result;
+use crate::{Error, Gpu, Options, Tuning};
+use anyhow::{Result, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::compare::DEFAULT_THRESHOLD_PERCENT;
+use super::gpus::read_model;
 use super::outputs::{Forms, Outputs};
 use super::{DeviceChoice, interrupt, tell};
 
@@ -25,6 +27,9 @@ pub struct Arguments {
     /// Take about five times as long, with larger arrays and tighter intervals
     #[arg(long)]
     thorough: bool,
+    /// Simulate the probes on this model: a name from `gpumem gpus`, a model file or a saved map
+    #[arg(long, value_name = "MODEL")]
+    gpu: Option<String>,
     #[command(flatten)]
     device: DeviceChoice,
     #[command(flatten)]
@@ -46,7 +51,10 @@ impl Observer for ProgressDisplay {
 pub fn run(arguments: &Arguments) -> Result<()> {
     let is_all = arguments.device.adapter.is_all();
     let adapters = if is_all { crate::query::query(None)?.adapters.len() } else { 1 };
-    arguments.outputs.check(if adapters > 1 { Forms::Common } else { Forms::Benchmark }, &[])?;
+    let model = arguments.gpu.as_deref().map(read_model).transpose()?;
+    ensure!(model.is_none() || !is_all, "a model needs only one adapter, to generate its data");
+    let forms = if adapters > 1 || model.is_some() { Forms::Common } else { Forms::Benchmark };
+    arguments.outputs.check(forms, &Vec::from_iter(arguments.gpu.iter().map(std::path::Path::new)))?;
     let effort = match (arguments.quick, arguments.thorough) {
         (true, _) => Effort::Quick,
         (_, true) => Effort::Thorough,
@@ -61,7 +69,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let mut maps = Vec::new();
     let mut failure = None;
     for index in 0..adapters {
-        match measure(&options(index), &plan) {
+        match measure(options(index), model.as_ref(), &plan) {
             Ok(Outcome { map, error }) => {
                 maps.push((format!("{index}: {}", map.adapter.backend), Report::Probe(map)));
                 failure = error.map(anyhow::Error::from).or(failure);
@@ -86,15 +94,22 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     failure.map_or(Ok(()), Err)
 }
 
-fn measure(options: &Options, plan: &Plan) -> Result<Outcome> {
-    let gpu = Gpu::open_with(options)?;
+fn measure(mut options: Options, model: Option<&GpuModel>, plan: &Plan) -> Result<Outcome> {
+    if let Some(model) = model {
+        let shares_memory = matches!(model.architecture().vendor, Vendor::Apple | Vendor::Intel);
+        options.tuning.get_or_insert(if shares_memory { Tuning::Integrated } else { Tuning::Discrete });
+    }
+    let gpu = Gpu::open_with(&options)?;
     // No submission is planned to take a tenth of a second.
     gpu.set_timeout(Some(Duration::from_secs(60)));
     let bar =
         ProgressBar::new(STEPS).with_style(ProgressStyle::with_template("{spinner} {bar:40} {elapsed:>3} {msg}")?);
     bar.enable_steady_tick(Duration::from_millis(250));
     let mut progress = ProgressDisplay(bar);
-    let outcome = probe::run(&gpu, plan, &mut progress);
+    let outcome = match model {
+        Some(model) => probe::simulate(&gpu, model, plan, &mut progress),
+        None => Ok(probe::run(&gpu, plan, &mut progress)),
+    };
     progress.0.finish_and_clear();
-    Ok(outcome)
+    Ok(outcome?)
 }

@@ -130,7 +130,7 @@ impl Graph {
         self.describe_indices(program, &forward);
         self.find_value_sources(program, &forward);
         self.refine_atomic_roles(program, &forward, &backward);
-        program.is_steered_by_outputs = self.is_steered_by_outputs(program, &forward);
+        self.find_steering(program, &backward);
 
         let indices = self.accesses.iter().flat_map(|access| access.indices.iter().copied());
         let leads_to_index = backward.reach(indices, &[Arithmetic]);
@@ -142,13 +142,15 @@ impl Graph {
         program.non_uniform_barriers = barriers.map(|(span, _)| *span).collect();
     }
 
-    fn is_steered_by_outputs(&self, program: &Program, forward: &Adjacency) -> bool {
+    fn find_steering(&self, program: &mut Program, backward: &Adjacency) {
+        let indices = self.accesses.iter().flat_map(|access| access.indices.iter());
+        let steering = backward.reach(indices.chain(&self.conditions).copied(), ANY);
         let written = program.written_memories();
-        let is_output = |storage| matches!(storage, Storage::Bound { memory, .. } if written.contains(&memory));
-        let outputs = program.variables.iter().zip(&self.contents).filter(|(variable, _)| is_output(variable.storage));
-        let from_outputs = forward.reach(outputs.map(|(_, contents)| *contents), ANY);
-        from_outputs.has_any(&self.conditions)
-            || self.accesses.iter().any(|access| from_outputs.has_any(&access.indices))
+        for (variable, contents) in program.variables.iter_mut().zip(&self.contents) {
+            let Storage::Bound { memory, .. } = variable.storage else { continue };
+            variable.steers = steering.has(*contents);
+            program.is_steered_by_outputs |= variable.steers && written.contains(&memory);
+        }
     }
 
     fn describe_indices(&self, program: &mut Program, forward: &Adjacency) {

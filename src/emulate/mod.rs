@@ -8,6 +8,7 @@
 mod facts;
 mod functions;
 mod grid;
+mod inputs;
 mod lower;
 mod machine;
 mod mask;
@@ -18,6 +19,7 @@ mod sites;
 mod texel;
 
 pub(crate) use grid::{check_subgroup_size, run, thread_pool};
+pub(crate) use inputs::download;
 pub(crate) use lower::lower;
 pub(crate) use machine::{Allowance, Machine, Stop};
 pub(crate) use mask::Mask;

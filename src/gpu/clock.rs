@@ -15,11 +15,14 @@ const STRIKES: u32 = 3;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum Clock {
     /// The GPU's timestamps around the work.
     Gpu,
     /// The host's clock, from submission to completion.
     Wall,
+    /// No clock: the time is predicted by a model.
+    Simulated,
 }
 
 /// One timed piece of work.

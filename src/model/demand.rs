@@ -7,16 +7,16 @@ use serde::{Deserialize, Serialize};
 
 use super::census::Census;
 use super::compile::{Code, Operations};
-use super::hierarchy::Traffic;
+use super::hierarchy::{Hierarchy, Traffic};
 use super::requests::MemoryMap;
 use super::setup::Setup;
 use super::waves::{Simulation, simulate};
 use crate::emulate::{Allowance, MemorySpace, Op, Program, Resources};
-use crate::gpu::{Error, Result};
+use crate::gpu::Result;
 use crate::hardware::{Block, GpuModel};
 
 /// What is in the caches when a launch starts.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum CacheState {
@@ -99,53 +99,47 @@ pub struct Demand {
 }
 
 impl Demand {
-    /// `program` is lowered for the model's warp. [`Error::Unsupported`] says why there can be no prediction.
+    /// `program` is lowered for the model's warp. An unsupported error says why there can be no prediction.
     pub(crate) fn of(
         program: &Program,
         inputs: &Resources,
         model: &GpuModel,
         caches: CacheState,
-        effort: WorkLimit,
+        limit: WorkLimit,
     ) -> Result<Self> {
-        /// The census gets this share of the effort at most.
-        const CENSUS_DIVISOR: u64 = 4;
-        let arch = model.architecture();
-        let code = Code::of(program, model);
-        let threads = program.invocations() as u32;
-        let most_registers = arch.most_registers(threads).unwrap_or(u32::MAX);
-        let block = Block {
-            threads,
-            registers: Some(code.registers.min(most_registers)),
-            shared_bytes: program.workgroup_bytes.try_into().unwrap_or(u32::MAX),
-            carveout_bytes: None,
-        };
-        let resident = model.resident_blocks(block);
-        if resident == 0 {
-            let reason = arch.occupancy(block).and_then(|occupancy| occupancy.reason);
-            return Err(Error::Unsupported(reason.unwrap_or("a workgroup does not fit on an SM".into())));
+        Self::after(None, program, inputs, model, caches, limit)
+    }
+
+    /// As [`Demand::of`], with the caches as an `earlier` launch left them. The two have their memories in one order.
+    pub(crate) fn after(
+        earlier: Option<(&Program, &Resources)>,
+        program: &Program,
+        inputs: &Resources,
+        model: &GpuModel,
+        caches: CacheState,
+        limit: WorkLimit,
+    ) -> Result<Self> {
+        let setup = Setup::new(program, inputs, model, limit.a_group)?;
+        let mut hierarchy = Hierarchy::new(model, program.workgroup_bytes * u64::from(setup.resident));
+        if let Some((program, inputs)) = earlier {
+            observe(&Setup::new(program, inputs, model, limit.a_group)?, &mut hierarchy, CacheState::Cold, limit)?;
         }
-        let setup = Setup { program, inputs, model, arch, code, resident, a_group: effort.a_group };
-        if setup.groups() == 0 {
-            return Err(Error::Unsupported("no workgroup is launched".into()));
-        }
-        let memory = MemoryMap::new(&setup);
-        let census = Census::take(&setup, &memory, effort.work / CENSUS_DIVISOR)?;
-        let simulation = simulate(&setup, &memory, &census, caches, effort.work)?;
+        let (census, simulation) = observe(&setup, &mut hierarchy, caches, limit)?;
         let sites = site_loads(&setup, &census, &simulation);
         let written_bytes: f64 = sites.iter().map(|site| site.traffic.dram_write_bytes).sum();
         let mut demand = Self {
             caches,
             groups: setup.groups() as f64,
             lanes: program.subgroup_size as u32,
-            block,
-            resident,
+            block: setup.block,
+            resident: setup.resident,
             longest: census.longest,
             operations: Operations::default(),
             lane_operations: Operations::default(),
             serial_operations: Operations::default(),
             waits: waits(&setup.code, &census),
             lingering_share: (simulation.lingering_bytes / written_bytes.max(1.0)).min(1.0),
-            caveats: caveats(&setup, &sites, &simulation, most_registers),
+            caveats: caveats(&setup, &sites, &simulation),
             divergences: Vec::new(),
             sites,
         };
@@ -172,9 +166,27 @@ impl Demand {
         }
     }
 
+    pub(crate) fn with_all_written_back(self) -> Self {
+        Self { lingering_share: 0.0, ..self }
+    }
+
     pub(super) fn warps_a_group(&self) -> f64 {
         self.block.threads.div_ceil(self.lanes).into()
     }
+}
+
+fn observe(
+    setup: &Setup<'_>,
+    caches: &mut Hierarchy<'_>,
+    state: CacheState,
+    limit: WorkLimit,
+) -> Result<(Census, Simulation)> {
+    /// The census gets this share of the work at most.
+    const CENSUS_DIVISOR: u64 = 4;
+    let memory = MemoryMap::new(setup);
+    let census = Census::take(setup, &memory, limit.work / CENSUS_DIVISOR)?;
+    let simulation = simulate(setup, &memory, &census, caches, state, limit.work)?;
+    Ok((census, simulation))
 }
 
 fn site_loads(setup: &Setup<'_>, census: &Census, simulation: &Simulation) -> Vec<SiteLoad> {
@@ -224,7 +236,7 @@ fn waits(code: &Code, census: &Census) -> Vec<Wait> {
 }
 
 /// What the launch does that no measurement has tested.
-fn caveats(setup: &Setup<'_>, sites: &[SiteLoad], simulation: &Simulation, most_registers: u32) -> Vec<String> {
+fn caveats(setup: &Setup<'_>, sites: &[SiteLoad], simulation: &Simulation) -> Vec<String> {
     let any = |is_so: fn(&SiteLoad) -> bool| sites.iter().any(|site| site.requests > 0.0 && is_so(site));
     let caveats = [
         (any(|site| site.space == MemorySpace::Texture), "it uses textures"),
@@ -232,7 +244,7 @@ fn caveats(setup: &Setup<'_>, sites: &[SiteLoad], simulation: &Simulation, most_
         (any(|site| site.space == MemorySpace::Constant), "its lanes read different constants"),
         (any(|site| site.op == Op::Atomic), "it uses atomics"),
         (setup.code.has_matrix_products, "its cooperative matrices are priced as plain multiply-adds"),
-        (setup.code.registers > most_registers, "it may spill registers, which is not priced"),
+        (Some(setup.code.registers) > setup.block.registers, "it may spill registers, which is not priced"),
         (setup.program.loops.iter().any(|site| site.polls), "it may wait for other workgroups, which is not priced"),
         (simulation.is_short, "less than one wave went through the caches"),
     ];

@@ -132,6 +132,12 @@ impl<'a> Hierarchy<'a> {
         dirty_bytes.min(self.model.last_cache_bytes() / 2) as f64
     }
 
+    /// Only the caches that SMs share outlast a launch.
+    pub(super) fn start_launch(&mut self) {
+        self.l1.iter_mut().for_each(Cache::clear);
+        self.l2.iter_mut().chain(&mut self.l3).for_each(|cache| cache.fills = 0);
+    }
+
     pub(super) fn empty_l1(&mut self, sm: usize) {
         self.l1[sm].clear();
     }

@@ -167,7 +167,8 @@ impl Demand {
         let mut prediction = self.predict(model);
         for (index, site) in self.sites.iter().enumerate().filter(|(_, site)| site.traffic.requests > 0.0) {
             let (file, line) = line_of(index);
-            let figures = CacheFigures::of(&self.issued_traffic(site));
+            // A load that was joined to another is a hit, as far as its own line goes.
+            let figures = CacheFigures::of(&Traffic { l1_bytes: site.traffic.l1_bytes, ..self.issued_traffic(site) });
             prediction.lines.push(LinePrediction { file, line, figures });
         }
         prediction.join_lines();

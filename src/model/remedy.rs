@@ -4,6 +4,7 @@ use naga::Span;
 
 use super::demand::{Demand, SiteLoad};
 use super::hierarchy::Traffic;
+use super::timing::Unit;
 use crate::emulate::{MemorySpace, Op};
 use crate::hardware::{Block, GpuModel};
 
@@ -39,22 +40,6 @@ pub(crate) struct IdleLanes {
 }
 
 impl SiteLoad {
-    /// As if its lanes touched neighbouring elements.
-    fn pack(&mut self, line_bytes: f64) {
-        self.cycles = self.ideal_cycles;
-        let traffic = self.traffic;
-        let least = |bytes: f64| bytes.min(self.asked_bytes);
-        self.traffic = Traffic {
-            l2_read_bytes: least(traffic.l2_read_bytes),
-            l2_write_bytes: least(traffic.l2_write_bytes),
-            l2_write_lines: least(traffic.l2_write_lines * line_bytes) / line_bytes,
-            l3_bytes: least(traffic.l3_bytes),
-            dram_read_bytes: least(traffic.dram_read_bytes),
-            dram_write_bytes: least(traffic.dram_write_bytes),
-            ..traffic
-        };
-    }
-
     fn scale(&mut self, factor: f64) {
         self.requests *= factor;
         self.cycles *= factor;
@@ -107,6 +92,19 @@ impl Demand {
         (self.seconds(model) / changed.seconds(model)).max(1.0)
     }
 
+    /// As [`Demand::gain`], if nothing but the caches and DRAM limited the kernel.
+    pub(crate) fn gain_in_memory(&self, remedy: &Remedy<'_>, model: &GpuModel) -> f64 {
+        let memory_seconds = |demand: &Self| {
+            let units = demand.timing(model).units.into_iter();
+            let in_memory =
+                units.filter(|(unit, _)| matches!(unit, Unit::L1 | Unit::Shared | Unit::L2 | Unit::L3 | Unit::Dram));
+            in_memory.map(|(_, seconds)| seconds).fold(f64::MIN_POSITIVE, f64::max)
+        };
+        let mut changed = self.clone();
+        changed.apply(remedy, model);
+        memory_seconds(self) / memory_seconds(&changed)
+    }
+
     /// Keeps `share` of a site's instructions.
     fn thin_out(&mut self, site: usize, share: f64) {
         self.operations.other -= (1.0 - share) * self.sites[site].requests;
@@ -115,7 +113,10 @@ impl Demand {
     fn apply(&mut self, remedy: &Remedy<'_>, model: &GpuModel) {
         let line_bytes = f64::from(model.l1.line_bytes);
         match *remedy {
-            Remedy::SideBySide(sites) => sites.iter().for_each(|site| self.sites[*site].pack(line_bytes)),
+            Remedy::SideBySide(sites) => {
+                self.pack(sites, line_bytes);
+                sites.iter().for_each(|site| self.sites[*site].cycles = self.sites[*site].ideal_cycles);
+            }
             Remedy::Remove(sites) => {
                 for site in sites {
                     self.thin_out(*site, 0.0);
@@ -149,6 +150,26 @@ impl Demand {
         }
     }
 
+    /// Leaves `sites` moving no more than they ask for. They are taken together, as one's miss is another's hit.
+    fn pack(&mut self, sites: &[usize], line_bytes: f64) {
+        let mut moved = Traffic::default();
+        let [mut loaded_bytes, mut stored_bytes] = [0.0; 2];
+        for site in sites.iter().map(|site| &self.sites[*site]) {
+            moved.add(&self.issued_traffic(site), 1.0);
+            *if site.op == Op::Load { &mut loaded_bytes } else { &mut stored_bytes } += site.asked_bytes;
+        }
+        let needed = |asked_bytes: f64, moved_bytes: f64| (asked_bytes / moved_bytes.max(1.0)).min(1.0);
+        for site in sites {
+            let traffic = &mut self.sites[*site].traffic;
+            traffic.l2_read_bytes *= needed(loaded_bytes, moved.l2_read_bytes);
+            traffic.dram_read_bytes *= needed(loaded_bytes, moved.dram_read_bytes);
+            traffic.l2_write_bytes *= needed(stored_bytes, moved.l2_write_bytes);
+            traffic.l2_write_lines *= needed(stored_bytes, moved.l2_write_lines * line_bytes);
+            traffic.dram_write_bytes *= needed(stored_bytes, moved.dram_write_bytes);
+            traffic.l3_bytes *= needed(loaded_bytes + stored_bytes, moved.l3_bytes);
+        }
+    }
+
     fn converge(&mut self, condition: Span, line_bytes: f64) {
         let Some(divergence) = self.divergences.iter().find(|known| known.condition == condition) else { return };
         let share = divergence.packed.instructions() / divergence.operations.instructions();
@@ -158,11 +179,8 @@ impl Demand {
         let mut sites = divergence.sites.clone();
         sites.sort_unstable();
         sites.dedup();
-        for site in &sites {
-            let cycles = self.sites[*site].cycles;
-            self.sites[*site].pack(line_bytes);
-            self.sites[*site].cycles = cycles * share;
-        }
+        self.pack(&sites, line_bytes);
+        sites.iter().for_each(|site| self.sites[*site].cycles *= share);
         let waits = self.waits.iter_mut().filter(|wait| wait.sites.iter().all(|site| sites.contains(site)));
         waits.for_each(|wait| wait.times_a_group *= share);
     }

@@ -6,7 +6,7 @@ use super::compile::Code;
 use crate::dispatch::volume;
 use crate::emulate::{Allowance, Machine, Observer, Program, Resources, Stop};
 use crate::gpu::{Error, Result};
-use crate::hardware::{Architecture, GpuModel};
+use crate::hardware::{Architecture, Block, GpuModel};
 
 pub(super) struct Setup<'a> {
     pub(super) program: &'a Program,
@@ -14,6 +14,7 @@ pub(super) struct Setup<'a> {
     pub(super) model: &'a GpuModel,
     pub(super) arch: Architecture,
     pub(super) code: Code,
+    pub(super) block: Block,
     /// Workgroups on an SM at once.
     pub(super) resident: u32,
     pub(super) a_group: Allowance,
@@ -27,6 +28,33 @@ pub(super) struct Runner<'a> {
 }
 
 impl<'a> Setup<'a> {
+    pub(super) fn new(
+        program: &'a Program,
+        inputs: &'a Resources,
+        model: &'a GpuModel,
+        a_group: Allowance,
+    ) -> Result<Self> {
+        if volume(inputs.groups) == 0 {
+            return Err(Error::Unsupported("no workgroup is launched".into()));
+        }
+        let arch = model.architecture();
+        let code = Code::of(program, model);
+        let threads = program.invocations() as u32;
+        let block = Block {
+            threads,
+            // A compiler spills what would keep the workgroup from launching.
+            registers: Some(code.registers.min(arch.most_registers(threads).unwrap_or(u32::MAX))),
+            shared_bytes: program.workgroup_bytes.try_into().unwrap_or(u32::MAX),
+            carveout_bytes: None,
+        };
+        let resident = model.resident_blocks(block);
+        if resident == 0 {
+            let reason = arch.occupancy(block).and_then(|occupancy| occupancy.reason);
+            return Err(Error::Unsupported(reason.unwrap_or("a workgroup does not fit on an SM".into())));
+        }
+        Ok(Self { program, inputs, model, arch, code, block, resident, a_group })
+    }
+
     pub(super) fn groups(&self) -> u64 {
         volume(self.inputs.groups)
     }

@@ -6,6 +6,9 @@ use super::requests::{CacheLine, MemoryMap};
 use super::setup::Setup;
 use crate::emulate::{Mask, MemorySpace, Observer, Op, Request};
 
+/// An SM keeps only so many requests in flight, so a workgroup that has asked for this much lets others go on.
+const MOST_BYTES_A_STEP: usize = 32 << 10;
+
 /// Loops that are cut short, so that whole waves of long workgroups can be simulated.
 #[derive(Default)]
 pub(super) struct Cuts {
@@ -49,6 +52,7 @@ pub(super) struct Recorder<'a> {
     weight: f32,
     /// By site.
     runs: Vec<usize>,
+    bytes_since_wait: usize,
     /// Each with the weight before it.
     open_loops: Vec<(usize, f32)>,
 }
@@ -56,7 +60,16 @@ pub(super) struct Recorder<'a> {
 impl<'a> Recorder<'a> {
     pub(super) fn new(setup: &'a Setup<'a>, memory: &'a MemoryMap<'a>, cuts: &'a Cuts) -> Self {
         let runs = vec![0; setup.program.sites.len()];
-        Self { setup, memory, cuts, trace: Trace::default(), weight: 1.0, runs, open_loops: Vec::new() }
+        Self {
+            setup,
+            memory,
+            cuts,
+            trace: Trace::default(),
+            weight: 1.0,
+            runs,
+            bytes_since_wait: 0,
+            open_loops: Vec::new(),
+        }
     }
 }
 
@@ -103,9 +116,11 @@ impl Observer for Recorder<'_> {
         let earlier_runs = self.runs[request.site];
         self.runs[request.site] += 1;
         let starts_round = code.sites[request.site].runs_a_round.is_some_and(|runs| earlier_runs.is_multiple_of(runs));
-        if starts_round && !trace.events.is_empty() {
+        if (starts_round && self.bytes_since_wait > 0) || self.bytes_since_wait >= MOST_BYTES_A_STEP {
             trace.events.push(TraceEvent::Wait);
+            self.bytes_since_wait = 0;
         }
+        self.bytes_since_wait += request.inside.count() * site.bytes as usize;
         for piece in &site.pieces {
             let mut warps = 0;
             let first = trace.lines.len();

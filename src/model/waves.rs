@@ -112,12 +112,12 @@ struct Phase {
 }
 
 /// One pass over the start of the grid, or over all of it.
-struct Replay<'r, 'a> {
+struct Replay<'a, 'm> {
     setup: &'a Setup<'a>,
     memory: &'a MemoryMap<'a>,
     plan: &'a SamplingPlan,
     runner: Runner<'a>,
-    caches: &'r mut Hierarchy<'a>,
+    caches: &'a mut Hierarchy<'m>,
     /// Traces that have been recorded, for the next workgroups to start.
     waiting: VecDeque<Trace>,
     warming: Phase,
@@ -131,31 +131,31 @@ pub(super) fn simulate(
     setup: &Setup<'_>,
     memory: &MemoryMap<'_>,
     census: &Census,
+    caches: &mut Hierarchy<'_>,
     state: CacheState,
     most_work: u64,
 ) -> Result<Simulation> {
     let plan = SamplingPlan::new(setup, census, most_work);
-    let mut caches = Hierarchy::new(setup.model, setup.program.workgroup_bytes * u64::from(setup.resident));
-    let mut simulation = Replay::new(setup, memory, &plan, &mut caches)?.run()?;
+    let is_whole = plan.affordable_groups >= setup.groups();
+    caches.start_launch();
+    // Where only a part is followed, its start stands in for the launch before.
+    let mut simulation = Replay::new(setup, memory, &plan, caches)?.run(state == CacheState::Cold || is_whole)?;
     if state == CacheState::Cold {
         simulation.lingering_bytes = caches.lingering_bytes();
-    } else if plan.affordable_groups >= setup.groups() {
+    } else if is_whole && !caches.has_filled() {
         // A launch that does not fit leaves its end in the caches, which is of no use to its start.
-        let does_fit = !caches.has_filled();
-        (0..setup.model.sms as usize).for_each(|sm| caches.empty_l1(sm));
-        if does_fit {
-            simulation = Replay::new(setup, memory, &plan, &mut caches)?.run()?;
-        }
+        caches.start_launch();
+        simulation = Replay::new(setup, memory, &plan, caches)?.run(true)?;
     }
     Ok(simulation)
 }
 
-impl<'r, 'a> Replay<'r, 'a> {
+impl<'a, 'm> Replay<'a, 'm> {
     fn new(
         setup: &'a Setup<'a>,
         memory: &'a MemoryMap<'a>,
         plan: &'a SamplingPlan,
-        caches: &'r mut Hierarchy<'a>,
+        caches: &'a mut Hierarchy<'m>,
     ) -> Result<Self> {
         let traffic = vec![Traffic::default(); setup.program.sites.len()];
         let phase = Phase { traffic, contention: Contention::default(), groups: 0 };
@@ -216,7 +216,7 @@ impl<'r, 'a> Replay<'r, 'a> {
         Ok(Some(running))
     }
 
-    fn run(mut self) -> Result<Simulation> {
+    fn run(mut self, counts_warming: bool) -> Result<Simulation> {
         let sms = self.setup.model.sms as usize;
         let mut slots = Vec::new();
         for _ in 0..self.setup.wave().min(self.last_group) {
@@ -239,7 +239,7 @@ impl<'r, 'a> Replay<'r, 'a> {
                 break;
             }
         }
-        Ok(self.conclude())
+        Ok(self.conclude(counts_warming))
     }
 
     /// Runs a workgroup until it must wait for memory. Tells whether it has ended.
@@ -290,9 +290,13 @@ impl<'r, 'a> Replay<'r, 'a> {
         passage.traffic
     }
 
-    fn conclude(self) -> Simulation {
+    fn conclude(self, counts_warming: bool) -> Simulation {
         let Self { mut warming, counted, setup, .. } = self;
         let scale = (setup.groups() - warming.groups) as f64 / counted.groups as f64;
+        if !counts_warming {
+            let warming_scale = warming.groups as f64 / counted.groups as f64;
+            warming.traffic = counted.traffic.iter().map(|traffic| traffic.times(warming_scale)).collect();
+        }
         warming.traffic.iter_mut().zip(&counted.traffic).for_each(|(all, counted)| all.add(counted, scale));
         let with_later = |(line, (turns, site)): (&u32, &(f64, usize))| match warming.contention.get(line) {
             // A line that is hot in both parts stays so, and any other has had its turn.

@@ -17,6 +17,11 @@ impl Map {
         if Tuning::of(self.adapter.kind).runs_on_cpu() {
             return Err(ModelError(format!("{name} is a software adapter, so its map tells nothing of any GPU")));
         }
+        if self.simulated {
+            return Err(ModelError(format!(
+                "the map of {name} holds no measurement; use the model that it was made from"
+            )));
+        }
         let lacking =
             |what: &str| ModelError(format!("the map of {name} lacks {what}; take a whole one, with `gpumem --json`"));
         let needed = |id: &str| self.value(id).ok_or_else(|| lacking(&format!("`{id}`")));

@@ -14,6 +14,7 @@ mod infer;
 mod probes;
 mod result;
 mod schedule;
+mod simulated;
 #[cfg(test)]
 mod tests;
 
@@ -30,6 +31,7 @@ pub(crate) use harness::yardstick::Yardstick;
 pub(crate) use infer::effects::has_conflicts;
 pub use infer::levels;
 pub use result::{Conclusion, Cost, Curve, Disturbance, Limits, Map, Measurement, Point, Skipped};
+pub use simulated::simulate;
 
 use crate::gpu::{Clock, Counter, Error, Gpu, Result};
 use harness::context::Context;
@@ -149,12 +151,27 @@ fn run_on_schedule(
     resize: impl FnOnce(&mut Settings),
     inspect: impl FnOnce(&mut Context<'_>),
 ) -> Outcome {
+    let prepare = || {
+        let (queue, gauge, mut settings) = prepare(gpu, plan)?;
+        resize(&mut settings);
+        Ok((queue, gauge, settings))
+    };
+    fill_map(gpu, plan, schedule, observer, empty_map(gpu, plan.effort), prepare, inspect)
+}
+
+fn fill_map(
+    gpu: &Gpu,
+    plan: &Plan,
+    schedule: Schedule,
+    observer: &mut dyn Observer,
+    mut map: Map,
+    prepare: impl FnOnce() -> Result<(Queue, Gauge, Settings)>,
+    inspect: impl FnOnce(&mut Context<'_>),
+) -> Outcome {
     let start = Instant::now();
     let counted_before = COUNTERS.map(|counter| gpu.counted(counter));
-    let mut map = empty_map(gpu, plan.effort);
-    let error = match prepare(gpu, plan) {
-        Ok((queue, gauge, mut settings)) => {
-            resize(&mut settings);
+    let error = match prepare() {
+        Ok((queue, gauge, settings)) => {
             let sampler = TimeSampler::new(queue, gauge, &settings, &plan.interrupt);
             let mut runner = Runner::new(Context::new(gpu, sampler, observer, map), plan, schedule, start);
             runner.run();
@@ -172,7 +189,7 @@ fn run_on_schedule(
             Some(error)
         }
     };
-    if gpu.clock() == Clock::Wall {
+    if gpu.clock() == Clock::Wall && !map.simulated {
         let reason = "this adapter has no sound GPU timestamps, so kernels are timed by the wall clock";
         map.skipped.insert(0, Skipped { id: "launch.timestamps".into(), reason: reason.into() });
     }
@@ -221,6 +238,7 @@ fn empty_map(gpu: &Gpu, effort: Effort) -> Map {
         effort,
         seconds: 0.0,
         partial: false,
+        simulated: false,
         clock_drift: None,
         disturbance: None,
         cost: None,

@@ -23,6 +23,9 @@ pub struct Map {
     pub seconds: f64,
     /// Whether the run ended early or lost a probe to an error. `skipped` says why.
     pub partial: bool,
+    /// Whether every time is a model's prediction. `seconds` is then what one round's kernels would take.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub simulated: bool,
     /// Time of a fixed arithmetic kernel in the last round, over its time in the first. Far from 1, the clocks moved.
     pub clock_drift: Option<f64>,
     /// How often that kernel was slow. Release 0.1 recorded neither this nor the cost.

@@ -21,7 +21,6 @@ mod assess;
 mod checks;
 #[cfg(test)]
 mod generated;
-mod inputs;
 mod options;
 mod predict;
 mod result;
@@ -60,7 +59,7 @@ impl Launch<'_> {
         let candidate =
             Candidate { gpu, source: program.shader.source(), entry: &program.entry, id: &program.id, options, groups };
         let mut gaps = Vec::new();
-        let inputs = gpu.unrecorded(|| inputs::download(&dispatch, groups, &mut gaps));
+        let inputs = gpu.unrecorded(|| crate::emulate::download(&dispatch, groups, &|_| true, &mut gaps));
         let mut assessment = candidate.assess(inputs, gpu.timeout())?;
         assessment.outputs = None;
         if !assessment.is_endless {

@@ -128,6 +128,11 @@ impl<'a> RunFigures<'a> {
         if std::mem::discriminant(report) != std::mem::discriminant(first) {
             return Err(CompareError(format!("{first_name} and {name} are results of different commands")));
         }
+        if let (Report::Probe(map), Report::Probe(first)) = (report, first)
+            && map.simulated != first.simulated
+        {
+            return Err(CompareError(format!("of {first_name} and {name}, one is simulated and the other measured")));
+        }
         if let Report::Profile(profile) = report
             && let Some(kernel) = profile.kernels.iter().find(|k| k.workgroups_traced == 0 && k.workgroups_launched > 0)
         {
@@ -159,6 +164,7 @@ fn warnings(runs: &[&RunFigures<'_>]) -> Vec<String> {
         (!names.is_empty()).then(|| format!("{what}: {}.", some_of(&names)))
     };
     let warnings = [
+        warning("Simulated, not measured", &|run| matches!(run.report, Report::Probe(map) if map.simulated)),
         warning("Partial", &|run| run.is_partial()),
         warning("Disturbed", &|run| run.figures.iter().any(|figure| figure.is_disturbed)),
         warning("Another driver, and so another shader compiler, than the first", &|run| {

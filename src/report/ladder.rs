@@ -28,6 +28,11 @@ impl Describe for Map {
     fn parts(&self) -> Vec<Part> {
         let facts = format!("{}, {} run of {:.1} s", self.adapter.driver, word(self.effort), self.seconds);
         let mut parts = vec![Part::Title(self.adapter.to_string()), Part::Note(facts.trim_start_matches(", ").into())];
+        parts.extend(
+            self.simulated.then(|| {
+                Part::Heading("Simulated: every time is a model's prediction, and nothing was measured.".into())
+            }),
+        );
         parts.extend(foreign_tuning(self.tuning(), &self.adapter));
         parts.extend(self.partial.then(|| Part::Heading("Partial result: not every probe finished.".into())));
         parts.extend(disturbance(self).map(Part::Heading));

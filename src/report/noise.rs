@@ -42,6 +42,7 @@ pub(super) fn assumed(tuning: Tuning, exposure: Exposure, estimate: &Estimate) -
         (true, Exposure::Scheduler, _) => 0.3,
         (false, _, Clock::Gpu) => 0.01,
         (false, _, Clock::Wall) => 0.04,
+        (false, _, Clock::Simulated) => 0.0,
     };
     f64::hypot(between_runs, (spread(estimate) / INTERVAL_DEVIATIONS).min(MOST_FROM_INTERVAL))
 }

@@ -49,7 +49,7 @@ pub(super) fn line_remark(gpu: &str, figures: &CacheFigures) -> String {
     facts.extend(
         traffic.into_iter().filter(|(_, bytes)| *bytes > 0).map(|(way, bytes)| format!("DRAM {way} {}", Bytes(bytes))),
     );
-    let facts = if facts.is_empty() { "stays in the caches".into() } else { facts.join(", ") };
+    let facts = if facts.is_empty() { "no traffic to DRAM".into() } else { facts.join(", ") };
     format!("predicted on {gpu}: {facts}")
 }
 

@@ -126,6 +126,10 @@ impl Saved {
 
     /// For github-action-benchmark: a map's rates, or the time and counts of a run or a profile.
     pub fn benchmark_json(&self) -> Option<String> {
-        figures::of(&self.report).map(|(_, figures)| pretty(&interchange::benchmark(&figures)))
+        // Its format has no place to say that a figure is simulated.
+        let is_simulated = matches!(&self.report, Report::Probe(map) if map.simulated);
+        figures::of(&self.report)
+            .filter(|_| !is_simulated)
+            .map(|(_, figures)| pretty(&interchange::benchmark(&figures)))
     }
 }

@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use super::Source;
 
 /// One entry point of one source, with its overrides.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct KernelId {
     pub(crate) entry: String,
     pub(crate) file: String,

@@ -42,6 +42,7 @@ impl Lowering<'_> {
             bytes,
             texels: None,
             scalar: None,
+            steers: false,
         });
         let contents = self.graph.node([], Dependence::Contents);
         self.graph.contents.push(contents);

@@ -154,11 +154,11 @@ impl Machine<'_> {
             }
         }
         let is_bound = matches!(self.program.variables[access.variable].storage, Storage::Bound { .. });
-        // Then nothing that is read from an output matters either.
-        let is_output_idle = is_bound && self.is_for_traffic && !self.program.is_steered_by_outputs;
+        let is_idle = is_bound && self.is_for_traffic && !self.program.is_steered_by_outputs;
         match &access.transfer {
             Transfer::Nothing => {}
-            Transfer::Store(_) | Transfer::Atomic { .. } if is_output_idle => {}
+            Transfer::Store(_) | Transfer::Atomic { .. } if is_idle => {}
+            Transfer::Load(_) if is_idle && !self.program.variables[access.variable].steers => {}
             Transfer::Load(fields) => {
                 fields.iter().for_each(|field| load(view, field, &mut self.registers, active, inside))
             }

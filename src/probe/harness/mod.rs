@@ -21,5 +21,6 @@ pub(crate) mod ramp;
 pub(crate) mod sampler;
 pub(crate) mod series;
 pub(crate) mod settings;
+pub(crate) mod simulator;
 pub(crate) mod stats;
 pub(crate) mod yardstick;

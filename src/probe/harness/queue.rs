@@ -6,7 +6,8 @@ use std::ops::Range;
 use super::check::{Checker, Expected};
 use super::heartbeat::Heartbeat;
 use super::kernels::Kernels;
-use crate::gpu::{Clock, Gpu, OrderToken, PassTimer, Result, Timing};
+use super::simulator::Simulator;
+use crate::gpu::{Clock, Error, Gpu, OrderToken, PassTimer, Result, Timing};
 use crate::launch::Launch;
 use crate::memory::Slice;
 
@@ -50,6 +51,9 @@ pub(crate) struct Queue {
     unread: Vec<usize>,
     memo: HashMap<String, u32>,
     pub(crate) tally: WorkCounts,
+    /// With one, timed launches are not run, and so there is nothing to check.
+    pub(crate) simulator: Option<Simulator>,
+    is_in_run: bool,
 }
 
 impl Queue {
@@ -66,8 +70,14 @@ impl Queue {
             unread: Vec::new(),
             memo: HashMap::new(),
             tally: WorkCounts::default(),
+            simulator: None,
+            is_in_run: false,
             kernels,
         })
+    }
+
+    pub(crate) fn simulated(kernels: Kernels, simulator: Simulator) -> Result<Self> {
+        Ok(Self { timer: None, simulator: Some(simulator), ..Self::new(kernels)? })
     }
 
     pub(crate) fn gpu(&self) -> &Gpu {
@@ -92,11 +102,19 @@ impl Queue {
 
     /// Queues a launch that is not timed.
     pub(crate) fn launch(&mut self, launch: &Launch<'_>) -> Result<()> {
-        launch.queue_in_order(1, &self.order, None).map(drop)
+        match &mut self.simulator {
+            Some(simulator) if self.is_in_run => simulator.warm_up_with(launch),
+            _ => launch.queue_in_order(1, &self.order, None).map(drop),
+        }
     }
 
     /// Queues `launches` of `launch` as one timed pass.
     pub(crate) fn time(&mut self, launch: &Launch<'_>, launches: u32) -> Result<()> {
+        if let Some(simulator) = &mut self.simulator {
+            // Outside a run, nobody reads the time.
+            self.batch.timings.push(self.is_in_run.then(|| simulator.time(launch, launches)).transpose()?);
+            return Ok(());
+        }
         if self.timer.as_ref().is_some_and(PassTimer::is_full) {
             self.read_timer()?;
         }
@@ -112,6 +130,9 @@ impl Queue {
 
     /// Has `job` time itself, on a GPU that has nothing else to do.
     pub(crate) fn time_on_host(&mut self, job: impl FnOnce() -> Result<Timing>) -> Result<()> {
+        if self.simulator.is_some() {
+            return Err(Error::Unsupported("a model has no host to wait for it".into()));
+        }
         self.has_idled = self.heartbeat.is_some();
         self.heartbeat.iter().for_each(|heartbeat| heartbeat.set_paused(true));
         let timing = self.gpu().drain().and_then(|()| job());
@@ -123,6 +144,9 @@ impl Queue {
 
     /// Queues a check that `words` hold what is `expected`.
     pub(crate) fn expect(&mut self, words: Slice<'_, u32>, expected: &Expected) -> Result<()> {
+        if self.simulator.is_some() {
+            return Ok(());
+        }
         if self.checker.is_full() {
             self.batch.is_correct &= self.checker.all_passed()?;
         }
@@ -131,14 +155,17 @@ impl Queue {
 
     /// Notes the outcome of a check that the host made itself.
     pub(crate) fn confirm(&mut self, is_correct: bool) {
-        self.batch.is_correct &= is_correct;
+        self.batch.is_correct &= is_correct || self.simulator.is_some();
     }
 
     /// Has `queue` queue one run.
     pub(crate) fn run(&mut self, queue: impl FnOnce(&mut Self) -> Result<()>) -> Result<TimedRun> {
         let first = self.batch.timings.len();
         self.tally.timed_runs += 1;
-        queue(self)?;
+        self.is_in_run = true;
+        let outcome = queue(self);
+        self.is_in_run = false;
+        outcome?;
         Ok(first..self.batch.timings.len())
     }
 

@@ -1,6 +1,6 @@
 //! Advice on how a warp's lanes fall in memory.
 
-use super::{Adviser, may_gain, padding};
+use super::{Adviser, Forecast, padding};
 use crate::hardware::{Bytes, significant};
 use crate::model::Remedy;
 use crate::profile::subject::Subject;
@@ -58,9 +58,18 @@ impl Adviser<'_> {
                 && 4 * scattered_sectors >= 3 * counts.ideal_sectors
         };
         let scattered_bytes = |tally: &Tally| tally.scattered_sectors * sector_bytes;
-        let scattered =
-            self.wasteful(is_scattered, scattered_bytes, total(MemorySpace::Global).moved_bytes, uncoalesced);
-        findings.extend(scattered.into_iter().filter(|finding| may_gain(finding, LEAST_UNABSORBED_GAIN)));
+        let is_absorbed = |sites: &Vec<usize>| {
+            let gain =
+                |forecast: &Forecast<'_>| forecast.full_size.gain_in_memory(&Remedy::SideBySide(sites), forecast.model);
+            self.forecast.is_some_and(|forecast| gain(forecast) < LEAST_UNABSORBED_GAIN)
+        };
+        let variables = self.by_variable(is_scattered, scattered_bytes);
+        // One variable's cost may hide behind another's, and then neither would gain alone.
+        let is_hidden = !is_absorbed(&variables.concat()) && variables.iter().all(is_absorbed);
+        let unabsorbed =
+            Vec::from_iter(variables.into_iter().filter(|sites| is_hidden || !is_absorbed(sites))).concat();
+        let all_bytes = total(MemorySpace::Global).moved_bytes;
+        findings.extend(self.wasteful(|site| unabsorbed.contains(&site), scattered_bytes, all_bytes, uncoalesced));
 
         let is_conflicted = |site: usize| {
             is_plain_in(site, MemorySpace::Shared)

@@ -80,8 +80,3 @@ impl Adviser<'_> {
         Finding { also, gain: self.forecast.map(|forecast| forecast.gain(remedy)), ..finding }
     }
 }
-
-/// Whether a finding is predicted to gain at least `factor`, or nothing is known.
-fn may_gain(finding: &Finding, factor: f64) -> bool {
-    finding.gain.as_ref().is_none_or(|gain| gain.factor >= factor)
-}

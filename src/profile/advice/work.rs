@@ -1,6 +1,6 @@
 //! Advice on work that need not be done: updates that take turns, idle lanes and repeated loads.
 
-use super::{Adviser, Forecast, may_gain};
+use super::{Adviser, Forecast};
 use crate::hardware::significant;
 use crate::model::{IdleLanes, Remedy};
 use crate::profile::{Finding, Op, Rule, Severity};
@@ -11,6 +11,10 @@ const LEAST_GAIN: f64 = 1.3;
 const MOST_ACTIVE_SHARE: f64 = 0.6;
 /// A tile is worth its barriers once each element is loaded this often.
 const LEAST_REUSE: f64 = 4.0;
+
+fn is_worthwhile(finding: &Finding) -> bool {
+    finding.gain.as_ref().is_some_and(|gain| gain.factor >= LEAST_GAIN)
+}
 
 impl Adviser<'_> {
     pub(super) fn atomic_contention(&self, forecast: &Forecast<'_>) -> Vec<Finding> {
@@ -38,7 +42,7 @@ impl Adviser<'_> {
             self.extended(finding, &sites, &Remedy::Combine(&sites))
         };
         let findings = self.by_variable(is_atomic, |tally| tally.counts.contention).into_iter().map(finding);
-        findings.filter(|finding| may_gain(finding, LEAST_GAIN)).collect()
+        findings.filter(is_worthwhile).collect()
     }
 
     pub(super) fn divergence(&self, forecast: &Forecast<'_>) -> Vec<Finding> {
@@ -56,7 +60,7 @@ impl Adviser<'_> {
             }
         };
         let idle = forecast.launched.idle_lanes().filter(|idle| idle.active_share <= MOST_ACTIVE_SHARE);
-        idle.map(finding).filter(|finding| may_gain(finding, LEAST_GAIN)).collect()
+        idle.map(finding).filter(is_worthwhile).collect()
     }
 
     /// One finding for all variables, as they share the pipe that limits them. Those of `earlier` come first.
@@ -70,7 +74,7 @@ impl Adviser<'_> {
             std::cmp::Reverse(sites.iter().map(|site| self.tallies[*site].counts.sectors).sum::<u64>())
         });
         let how_often =
-            |sites: &Vec<usize>| format!("`{}` {:.0} times", name(sites[0]), forecast.launched.reuse(sites[0]));
+            |sites: &Vec<usize>| format!("`{}` about {:.0} times", name(sites[0]), forecast.launched.reuse(sites[0]));
         let message = format!(
             "a workgroup loads each element that it uses of {}",
             Vec::from_iter(variables.iter().map(how_often)).join(", and of ")
@@ -78,6 +82,6 @@ impl Adviser<'_> {
         let fix = "load a tile into workgroup memory once, and have each invocation make several outputs from it";
         let sites = variables.concat();
         let finding = self.subject.finding(Rule::Reuse, Severity::Advice, *sites.first()?, message, fix.into());
-        Some(self.extended(finding, &sites, &Remedy::Tile(&sites))).filter(|finding| may_gain(finding, LEAST_GAIN))
+        Some(self.extended(finding, &sites, &Remedy::Tile(&sites))).filter(is_worthwhile)
     }
 }

@@ -4,15 +4,20 @@ use std::sync::Arc;
 
 use wgpu::{AddressMode, BufferUsages, FilterMode, TextureFormat, TextureUsages};
 
+use super::resources::{Binding, Memory, Resources};
 use crate::dispatch::{BoundResource, Dispatch};
-use crate::emulate::{Binding, Memory, Resources};
 use crate::gpu::{Error, Gpu, Result};
 use crate::launch::Argument;
 use crate::managed;
 use crate::memory::{DeviceBuffer, ImageRange, Region, Sampling, Slice, Texture, copy};
 
-/// What had to be assumed goes into `gaps`.
-pub(super) fn download(dispatch: &Dispatch, groups: [u32; 3], gaps: &mut Vec<String>) -> Result<Resources> {
+/// Buffers whose place among the memories `is_needed` refuses are left zero. What had to be assumed goes into `gaps`.
+pub(crate) fn download(
+    dispatch: &Dispatch,
+    groups: [u32; 3],
+    is_needed: &dyn Fn(usize) -> bool,
+    gaps: &mut Vec<String>,
+) -> Result<Resources> {
     let gpu = dispatch.gpu();
     let mut memories = Vec::new();
     let mut bindings: Vec<Binding> = Vec::new();
@@ -36,7 +41,9 @@ pub(super) fn download(dispatch: &Dispatch, groups: [u32; 3], gaps: &mut Vec<Str
                     offset_bytes: region.offset_bytes - all.offset_bytes,
                     bytes: region.bytes,
                 };
-                (binding, is_new.then(|| read_region(gpu, &all)).transpose()?)
+                let read =
+                    || if is_needed(memory) { read_region(gpu, &all) } else { Memory::zeroed(all.bytes as usize) };
+                (binding, is_new.then(read).transpose()?)
             }
             BoundResource::Texture(range) => {
                 let (format, texels) = read_texture(&variable.name, range, gaps)?;
