@@ -48,7 +48,7 @@ impl std::iter::Sum for Timing {
     fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
         parts.fold(Self { seconds: 0.0, clock: Clock::Gpu }, |total, part| Self {
             seconds: total.seconds + part.seconds,
-            clock: if part.clock == Clock::Wall { Clock::Wall } else { total.clock },
+            clock: if total.clock == Clock::Wall { Clock::Wall } else { part.clock },
         })
     }
 }

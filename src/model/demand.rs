@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::census::Census;
 use super::compile::{Code, Operations};
-use super::hierarchy::{Hierarchy, Traffic};
+use super::hierarchy::{Depth, Hierarchy, Traffic};
 use super::requests::MemoryMap;
 use super::setup::Setup;
 use super::waves::{Simulation, simulate};
@@ -58,7 +58,10 @@ pub(super) struct SiteLoad {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Wait {
     pub(super) times_a_group: f64,
-    pub(super) is_near: bool,
+    /// Whether one warp waits alone, while any others of its workgroup are idle.
+    pub(super) is_lone: bool,
+    /// By depth: how likely one of them is to go that far. `None` for loads that never leave the SM.
+    pub(super) chances: Option<[f64; Depth::ALL.len()]>,
     pub(super) sites: Vec<usize>,
 }
 
@@ -137,7 +140,7 @@ impl Demand {
             operations: Operations::default(),
             lane_operations: Operations::default(),
             serial_operations: Operations::default(),
-            waits: waits(&setup.code, &census),
+            waits: waits(&setup.code, &census, &simulation, &sites),
             lingering_share: (simulation.lingering_bytes / written_bytes.max(1.0)).min(1.0),
             caveats: caveats(&setup, &sites, &simulation),
             divergences: Vec::new(),
@@ -221,18 +224,33 @@ fn site_loads(setup: &Setup<'_>, census: &Census, simulation: &Simulation) -> Ve
     (0..census.sites.len()).map(load).collect()
 }
 
-fn waits(code: &Code, census: &Census) -> Vec<Wait> {
-    let mut by_sites = BTreeMap::new();
+fn waits(code: &Code, census: &Census, simulation: &Simulation, sites: &[SiteLoad]) -> Vec<Wait> {
+    let mut by_loads = BTreeMap::new();
     for round in &code.rounds {
-        let runs = round.stretches.iter().map(|(stretch, share)| share * census.stretches[*stretch].by_groups);
-        *by_sites.entry((round.is_near, &round.sites)).or_insert(0.0) += runs.fold(0.0, f64::max);
+        let times = round.runs(|stretch| census.stretches[stretch].by_groups);
+        let is_lone = round.runs(|stretch| census.stretches[stretch].by_warps) <= times;
+        *by_loads.entry((round.is_near, is_lone, &round.loads)).or_insert(0.0) += times;
     }
-    let wait = |((is_near, sites), times_a_group): ((bool, &Vec<usize>), f64)| Wait {
-        times_a_group,
-        is_near,
-        sites: sites.clone(),
-    };
-    by_sites.into_iter().map(wait).collect()
+    let mut waits = Vec::new();
+    for ((is_near, is_lone, loads), times_a_group) in by_loads {
+        let mut chances = [0.0; Depth::ALL.len()];
+        for load in loads.iter().filter(|_| !is_near) {
+            let traffic = simulation.awaited[code.awaited[load]];
+            // A load that others were joined to takes their misses.
+            let issued = (traffic.accesses * sites[load.0].issued_share).max(f64::MIN_POSITIVE);
+            chances
+                .iter_mut()
+                .zip(traffic.reaching)
+                .for_each(|(chance, reaching)| *chance = f64::min(*chance + reaching / issued, 1.0));
+        }
+        waits.push(Wait {
+            times_a_group,
+            is_lone,
+            chances: (!is_near).then_some(chances),
+            sites: loads.iter().map(|(site, _)| *site).collect(),
+        });
+    }
+    waits
 }
 
 /// What the launch does that no measurement has tested.
@@ -241,7 +259,7 @@ fn caveats(setup: &Setup<'_>, sites: &[SiteLoad], simulation: &Simulation) -> Ve
     let caveats = [
         (any(|site| site.space == MemorySpace::Texture), "it uses textures"),
         (any(|site| site.space == MemorySpace::Local), "it uses local memory"),
-        (any(|site| site.space == MemorySpace::Constant), "its lanes read different constants"),
+        (any(|site| site.space == MemorySpace::Constant), "it indexes constants"),
         (any(|site| site.op == Op::Atomic), "it uses atomics"),
         (setup.code.has_matrix_products, "its cooperative matrices are priced as plain multiply-adds"),
         (Some(setup.code.registers) > setup.block.registers, "it may spill registers, which is not priced"),

@@ -96,26 +96,9 @@ impl Demand {
         f64::from(self.lanes) * pipes.into_iter().fold(0.0, f64::max)
     }
 
-    /// It lasts as long as its slowest load.
-    fn wait_cycles(&self, wait: &Wait, model: &GpuModel) -> f64 {
-        if wait.is_near {
-            return model.shared.latency_cycles;
-        }
-        let mut cycles = model.l1.latency_cycles;
-        let mut reached_cycles = cycles;
-        for depth in Depth::ALL {
-            let traffic = wait.sites.iter().map(|site| self.sites[*site].traffic);
-            let chance: f64 =
-                traffic.map(|traffic| traffic.reaching[depth as usize] / traffic.accesses.max(f64::MIN_POSITIVE)).sum();
-            cycles += chance.min(1.0) * (depth.latency_cycles(model) - reached_cycles).max(0.0);
-            reached_cycles = reached_cycles.max(depth.latency_cycles(model));
-        }
-        cycles
-    }
-
     /// How long a mean workgroup would hold its place on an idle GPU, less its turnaround.
     fn life_cycles(&self, model: &GpuModel) -> f64 {
-        let waiting: f64 = self.waits.iter().map(|wait| wait.times_a_group * self.wait_cycles(wait, model)).sum();
+        let waiting: f64 = self.waits.iter().map(|wait| wait.times_a_group * wait_cycles(wait, model)).sum();
         let own_requests = self.cycles_of(|_| true) / self.groups / self.warps_a_group();
         // A barrier is a round trip through the SM, as a shared load is.
         let barriers = self.serial_operations.barriers * model.shared.latency_cycles;
@@ -129,6 +112,17 @@ impl Demand {
             + own_requests
             + barriers
             + self.serial_operations.instructions() * model.fit.cycles_per_instruction
+    }
+
+    /// The part of that life in which its SM has nothing else to do: barriers keep the workgroup's other warps from
+    /// working through a lone warp's waits, so only other workgroups can.
+    fn exposed_cycles(&self, model: &GpuModel) -> f64 {
+        if self.serial_operations.barriers == 0.0 || self.warps_a_group() == 1.0 {
+            return 0.0;
+        }
+        let lone = self.waits.iter().filter(|wait| wait.is_lone);
+        let neighbours = (self.groups / f64::from(model.sms)).ceil().min(self.resident.into());
+        lone.map(|wait| wait.times_a_group * wait_cycles(wait, model)).sum::<f64>() / neighbours
     }
 
     fn l2_seconds(&self, traffic: &Traffic, model: &GpuModel, busiest_sm_seconds: f64) -> f64 {
@@ -176,8 +170,21 @@ impl Demand {
         units.extend([(Unit::Latency, waiting), (Unit::Launch, launch)]);
         units.retain(|(_, seconds)| *seconds > 0.0);
         units.sort_by_key(|(unit, _)| *unit);
-        UnitTimes { seconds: launch + norm(model.fit.latency_exponent, [working, waiting]), units }
+        let exposed = waves * self.exposed_cycles(model) * cycle_seconds;
+        UnitTimes { seconds: launch + exposed + norm(model.fit.latency_exponent, [working, waiting - exposed]), units }
     }
+}
+
+/// It lasts as long as its slowest load.
+fn wait_cycles(wait: &Wait, model: &GpuModel) -> f64 {
+    let Some(chances) = wait.chances else { return model.shared.latency_cycles };
+    let mut cycles = model.l1.latency_cycles;
+    let mut reached_cycles = cycles;
+    for (depth, chance) in Depth::ALL.into_iter().zip(chances) {
+        cycles += chance * (depth.latency_cycles(model) - reached_cycles).max(0.0);
+        reached_cycles = reached_cycles.max(depth.latency_cycles(model));
+    }
+    cycles
 }
 
 fn dram_seconds(traffic: &Traffic, model: &GpuModel) -> f64 {

@@ -4,6 +4,7 @@ use naga::{Barrier, Span};
 
 use super::requests::{CacheLine, MemoryMap};
 use super::setup::Setup;
+use crate::emulate::program::BlockId;
 use crate::emulate::{Mask, MemorySpace, Observer, Op, Request};
 
 /// An SM keeps only so many requests in flight, so a workgroup that has asked for this much lets others go on.
@@ -21,7 +22,8 @@ pub(super) struct Cuts {
 #[derive(Clone, Copy)]
 pub(super) enum TraceEvent {
     /// One access by all of the workgroup's warps, to the next `lines` of the trace.
-    Access { site: u32, warps: u16, lines: u32, weight: f32 },
+    /// `awaited` is its number among the loads that are waited for.
+    Access { site: u32, awaited: Option<u32>, warps: u16, lines: u32, weight: f32 },
     /// The workgroup waits for its loads, and others run meanwhile.
     Wait,
     /// A barrier for storage, after which L1 must hold nothing old.
@@ -52,6 +54,7 @@ pub(super) struct Recorder<'a> {
     weight: f32,
     /// By site.
     runs: Vec<usize>,
+    stretch: usize,
     bytes_since_wait: usize,
     /// Each with the weight before it.
     open_loops: Vec<(usize, f32)>,
@@ -67,6 +70,7 @@ impl<'a> Recorder<'a> {
             trace: Trace::default(),
             weight: 1.0,
             runs,
+            stretch: 0,
             bytes_since_wait: 0,
             open_loops: Vec::new(),
         }
@@ -80,6 +84,10 @@ pub(super) fn is_cached(setup: &Setup<'_>, site: usize) -> bool {
 }
 
 impl Observer for Recorder<'_> {
+    fn straight_line(&mut self, block: BlockId, position: usize, _active: &Mask) {
+        self.stretch = self.setup.code.stretch_at(block, position);
+    }
+
     fn start_loop(&mut self, index: usize, _work: u64) {
         self.open_loops.push((index, self.weight));
     }
@@ -121,6 +129,7 @@ impl Observer for Recorder<'_> {
             self.bytes_since_wait = 0;
         }
         self.bytes_since_wait += request.inside.count() * site.bytes as usize;
+        let awaited = code.awaited.get(&(request.site, self.stretch)).map(|number| *number as u32);
         for piece in &site.pieces {
             let mut warps = 0;
             let first = trace.lines.len();
@@ -135,7 +144,13 @@ impl Observer for Recorder<'_> {
                 }
             });
             let lines = (trace.lines.len() - first) as u32;
-            trace.events.push(TraceEvent::Access { site: request.site as u32, warps, lines, weight: self.weight });
+            trace.events.push(TraceEvent::Access {
+                site: request.site as u32,
+                awaited,
+                warps,
+                lines,
+                weight: self.weight,
+            });
         }
     }
 }

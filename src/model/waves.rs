@@ -27,6 +27,8 @@ const BATCH_WORK: f64 = (1 << 26) as f64;
 pub(super) struct Simulation {
     /// By site. Only the ratios within each are to be relied on.
     pub(super) traffic: Vec<Traffic>,
+    /// Likewise, by load that is waited for.
+    pub(super) awaited: Vec<Traffic>,
     /// The most updates that take turns on one line, and their site.
     pub(super) hottest: Option<(f64, usize)>,
     pub(super) lingering_bytes: f64,
@@ -106,6 +108,7 @@ struct Running {
 
 #[derive(Clone)]
 struct Phase {
+    /// By site, and then by load that is waited for.
     traffic: Vec<Traffic>,
     contention: Contention,
     groups: u64,
@@ -157,7 +160,7 @@ impl<'a, 'm> Replay<'a, 'm> {
         plan: &'a SamplingPlan,
         caches: &'a mut Hierarchy<'m>,
     ) -> Result<Self> {
-        let traffic = vec![Traffic::default(); setup.program.sites.len()];
+        let traffic = vec![Traffic::default(); setup.program.sites.len() + setup.code.awaited.len()];
         let phase = Phase { traffic, contention: Contention::default(), groups: 0 };
         let wave = setup.wave();
         // One whole wave is worth twice the time.
@@ -248,12 +251,15 @@ impl<'a, 'm> Replay<'a, 'm> {
         while let Some(event) = running.trace.events.get(running.event).copied() {
             running.event += 1;
             match event {
-                TraceEvent::Access { site, warps, lines, weight } => {
+                TraceEvent::Access { site, awaited, warps, lines, weight } => {
                     let traffic = Traffic {
                         requests: warps.into(),
                         ..self.access(running, slot, site as usize, lines as usize, weight)
                     };
-                    self.phase_of(running).traffic[site as usize].add(&traffic, weight.into());
+                    let awaited = awaited.map(|number| self.setup.program.sites.len() + number as usize);
+                    for place in awaited.into_iter().chain([site as usize]) {
+                        self.phase_of(running).traffic[place].add(&traffic, weight.into());
+                    }
                 }
                 TraceEvent::Wait => return false,
                 TraceEvent::Fence => self.caches.empty_l1(sm),
@@ -308,6 +314,7 @@ impl<'a, 'm> Replay<'a, 'm> {
         Simulation {
             hottest: hot.max_by(|a, b| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1))),
             is_short: warming.groups + counted.groups < setup.wave().min(setup.groups()),
+            awaited: warming.traffic.split_off(setup.program.sites.len()),
             traffic: warming.traffic,
             lingering_bytes: 0.0,
         }

@@ -37,6 +37,7 @@ mod random_kernels;
 mod reports;
 mod run;
 mod saving;
+mod simulated_maps;
 mod studies;
 mod support;
 mod tune;

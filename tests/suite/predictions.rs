@@ -24,14 +24,21 @@ fn wgsl(declarations: &str, workgroup: u32, body: &str) -> String {
 }
 
 fn predict_with(wgsl: &str, threads: u64, len: u64, model: &GpuModel, options: &Options) -> Prediction {
-    let job = format!("[buffers]\nx = 'zeros:{len}'\ny = 'zeros:{len}'\n[[pass]]\nkernel = 'k.wgsl'\nthreads = {threads}");
+    let job =
+        format!("[buffers]\nx = 'zeros:{len}'\ny = 'zeros:{len}'\n[[pass]]\nkernel = 'k.wgsl'\nthreads = {threads}");
     let folder = Folder::new().with("k.wgsl", wgsl).with("job.toml", job);
     let job = Job::open(folder.path("job.toml")).unwrap();
     job.prepare().unwrap().demands(model, options).unwrap()[0].predict(model)
 }
 
 fn predict(body: &str, threads: u64, len: u64) -> Prediction {
-    predict_with(&wgsl("var<workgroup> tile: array<f32, 2048>;", 256, body), threads, len, &small_gpu(), &Options::default())
+    predict_with(
+        &wgsl("var<workgroup> tile: array<f32, 2048>;", 256, body),
+        threads,
+        len,
+        &small_gpu(),
+        &Options::default(),
+    )
 }
 
 #[track_caller]
@@ -46,7 +53,10 @@ fn profile(wgsl: &str, arguments: &str) -> Value {
 
 fn advice(profile: &Value) -> Vec<&str> {
     let findings = profile["findings"].as_array().unwrap().iter();
-    findings.filter(|finding| finding["severity"] == "advice").map(|finding| finding["rule"].as_str().unwrap()).collect()
+    findings
+        .filter(|finding| finding["severity"] == "advice")
+        .map(|finding| finding["rule"].as_str().unwrap())
+        .collect()
 }
 
 #[test]
@@ -61,7 +71,11 @@ fn a_large_copy_runs_at_the_rate_of_dram() {
 
 #[test]
 fn what_fits_a_cache_is_read_from_dram_once_or_never() {
-    let laps = |len: u32| format!("var sum = 0.0; for (var i = 0u; i < {len}u * 4u; i += 256u) {{ sum += x[(i + lane) % {len}u]; }} y[id.x] = sum;");
+    let laps = |len: u32| {
+        format!(
+            "var sum = 0.0; for (var i = 0u; i < {len}u * 4u; i += 256u) {{ sum += x[(i + lane) % {len}u]; }} y[id.x] = sum;"
+        )
+    };
     let [in_l1, in_l2, in_dram] = [1 << 12, 1 << 16, 1 << 20].map(|len| predict(&laps(len), 256, 1 << 20).figures);
     assert_eq!([in_l1.l1_hit, in_l2.l1_hit, in_l2.l2_hit, in_dram.l2_hit], [0.75, 0.0, 0.75, 0.0].map(Some));
     assert_eq!([in_l1, in_l2, in_dram].map(|figures| figures.dram_read_bytes), [1 << 14, 1 << 18, 1 << 24]);
@@ -74,7 +88,9 @@ fn what_fits_a_cache_is_read_from_dram_once_or_never() {
 #[test]
 fn a_storage_barrier_empties_l1() {
     let hit_rate = |barrier: &str| {
-        let body = format!("var sum = 0.0; for (var i = 0u; i < 100u; i++) {{ sum += x[lane + u32(sum)]; {barrier}(); }} y[lane] = sum;");
+        let body = format!(
+            "var sum = 0.0; for (var i = 0u; i < 100u; i++) {{ sum += x[lane + u32(sum)]; {barrier}(); }} y[lane] = sum;"
+        );
         predict(&body, 256, 256).figures.l1_hit.unwrap()
     };
     assert_eq!([hit_rate("workgroupBarrier"), hit_rate("storageBarrier")], [0.99, 0.0]);
@@ -83,9 +99,11 @@ fn a_storage_barrier_empties_l1() {
 #[test]
 fn dependent_loads_wait_in_turn_and_others_together() {
     let seconds = |index: &str| {
-        let body = format!("var sum = 0.0; for (var i = 0u; i < 32u; i++) {{ sum += x[i * 64u + {index}]; }} y[0] = sum;");
+        let body =
+            format!("var sum = 0.0; for (var i = 0u; i < 32u; i++) {{ sum += x[i * 64u + {index}]; }} y[0] = sum;");
         let model = small_gpu();
-        predict_with(&wgsl("", 1, &body), 1, 4096, &model, &Options::default()).seconds - model.launch.overhead_ns * 1e-9
+        predict_with(&wgsl("", 1, &body), 1, 4096, &model, &Options::default()).seconds
+            - model.launch.overhead_ns * 1e-9
     };
     let latency = small_gpu().dram.latency_cycles / small_gpu().clock_mhz * 1e-6;
     assert_near(seconds("u32(sum)"), 32.0 * latency, 0.1);
@@ -116,7 +134,11 @@ fn live_values_take_registers_and_so_places_on_an_sm() {
     let keeping = |count: u32| {
         let each = |statement: &str| format!("for (var i = 0u; i < {count}u; i++) {{ {statement} }}");
         let steps = format!("for (var k = 0u; k < 100u; k++) {{ {} }}", each("sums[i] = sums[i] * x[k] + 1.0;"));
-        let body = format!("var sums: array<f32, {count}>; {} {steps} {}", each("sums[i] = x[lane + i];"), each("y[id.x * 64u + i] = sums[i];"));
+        let body = format!(
+            "var sums: array<f32, {count}>; {} {steps} {}",
+            each("sums[i] = x[lane + i];"),
+            each("y[id.x * 64u + i] = sums[i];")
+        );
         predict(&body, 256, 1 << 14)
     };
     let [few, many] = [4, 64].map(keeping);
@@ -129,10 +151,18 @@ fn a_sample_predicts_what_all_of_the_launch_does() {
     const PRODUCT: &str = "var sum = 0.0; for (var k = 0u; k < 512u; k++) { sum += x[id.x / 512u * 512u + k] * x[k * 512u + id.x % 512u]; } y[id.x] = sum;";
     const TRANSPOSE: &str = "y[id.x % 2000u * 2000u + id.x / 2000u] = x[id.x];";
     const STENCIL: &str = "y[id.x] = x[id.x] + x[id.x + 1u] + x[id.x + 4096u];";
-    const TRIANGLE: &str = "var sum = 0.0; for (var k = 0u; k < group.x / 8u; k++) { sum += x[k * 256u + lane]; } y[id.x] = sum;";
+    const TRIANGLE: &str =
+        "var sum = 0.0; for (var k = 0u; k < group.x / 8u; k++) { sum += x[k * 256u + lane]; } y[id.x] = sum;";
     for (body, threads) in [(PRODUCT, 1 << 16), (TRANSPOSE, 4_000_000), (STENCIL, 4_000_000), (TRIANGLE, 1 << 19)] {
         let [sampled, whole] = [Duration::ZERO, Duration::MAX].map(|patience| {
-            predict_with(&wgsl("", 256, body), threads, 1 << 22, &small_gpu(), &Options { patience, ..Options::default() }).seconds
+            predict_with(
+                &wgsl("", 256, body),
+                threads,
+                1 << 22,
+                &small_gpu(),
+                &Options { patience, ..Options::default() },
+            )
+            .seconds
         });
         assert!((sampled / whole - 1.0).abs() < 0.05, "{sampled} and not {whole}: {body}");
     }
@@ -155,9 +185,13 @@ fn a_profile_has_each_gpu_by_line_and_says_that_it_is_predicted() {
 
 #[test]
 fn a_small_test_gets_the_advice_of_a_full_launch_with_the_greatest_gain_first() {
-    let body = "tile[lane * 2u] = x[id.x * 32u] +\n x[id.x * 32u + 16u]; workgroupBarrier(); y[id.x] = tile[lane * 2u];";
+    let body =
+        "tile[lane * 2u] = x[id.x * 32u] +\n x[id.x * 32u + 16u]; workgroupBarrier(); y[id.x] = tile[lane * 2u];";
     let gains = ["256", "256Ki"].map(|threads| {
-        let found = profile(&wgsl("var<workgroup> tile: array<f32, 512>;", 256, body), &format!("--threads {threads} --bind x=zeros:8Mi --fill rand"));
+        let found = profile(
+            &wgsl("var<workgroup> tile: array<f32, 512>;", 256, body),
+            &format!("--threads {threads} --bind x=zeros:8Mi --fill rand"),
+        );
         assert_eq!(advice(&found), ["uncoalesced", "bank-conflict"]);
         assert_eq!(found["findings"][0]["also"].as_array().unwrap().len(), 1);
         found["findings"][0]["gain"]["factor"].as_f64().unwrap()
@@ -169,11 +203,23 @@ fn a_small_test_gets_the_advice_of_a_full_launch_with_the_greatest_gain_first() 
 #[test]
 fn each_rule_for_speed_finds_its_kernel_and_spares_the_mended_one() {
     let counters = "@group(0) @binding(2) var<storage, read_write> counts: array<atomic<u32>>;";
-    let sum = |count: &str, term: &str| format!("var sum = 0.0; for (var i = 0u; i < {count}; i++) {{ {term} }} y[id.x] = sum;");
+    let sum = |count: &str, term: &str| {
+        format!("var sum = 0.0; for (var i = 0u; i < {count}; i++) {{ {term} }} y[id.x] = sum;")
+    };
     let triples = |index: &str| format!("for (var i = 0u; i < 3u; i++) {{ y[id.x + 4096u * i] = x[{index}]; }}");
     let cases = [
-        ("atomic-contention", 16, "atomicAdd(&counts[u32(x[id.x])], 1u);".into(), "atomicAdd(&counts[id.x], 1u);".into()),
-        ("divergence", 16, sum("200u", "if lane % 4u == 0u { sum = sin(sum + x[id.x]); }"), sum("200u", "if lane < 64u { sum = sin(sum + x[id.x]); }")),
+        (
+            "atomic-contention",
+            16,
+            "atomicAdd(&counts[u32(x[id.x])], 1u);".into(),
+            "atomicAdd(&counts[id.x], 1u);".into(),
+        ),
+        (
+            "divergence",
+            16,
+            sum("200u", "if lane % 4u == 0u { sum = sin(sum + x[id.x]); }"),
+            sum("200u", "if lane < 64u { sum = sin(sum + x[id.x]); }"),
+        ),
         ("small-grid", 1, sum("4000u", "sum += x[i * 256u + lane];"), sum("4u", "sum += x[i * 256u + lane];")),
         ("reuse", 16, sum("64u", "sum += x[id.x + i];"), sum("64u", "sum += x[id.x + 4096u * i];")),
         // The caches make up for the second, whose loads together use every byte.
@@ -187,10 +233,20 @@ fn each_rule_for_speed_finds_its_kernel_and_spares_the_mended_one() {
 }
 
 #[test]
+fn flags_between_workgroups_are_not_contention() {
+    let flags = "@group(0) @binding(2) var<storage, read_write> flags: array<atomic<u32>>;";
+    let body = "if lane == 0u { atomicStore(&flags[group.x], atomicLoad(&flags[max(group.x, 1u) - 1u]) + 1u); }";
+    assert!(!advice(&profile(&wgsl(flags, 64, body), "--groups 4 --fill zeros")).contains(&"atomic-contention"));
+}
+
+#[test]
 fn members_that_are_used_together_need_no_splitting() {
     let particles = "struct P { place: vec2f, speed: vec2f }".to_owned() + &arrays(&[("a", "P"), ("b", "P")]);
     let found = |body| profile(&kernel(&particles, 64, body), "--threads 4Ki --fill rand");
-    assert!(advice(&found("let p = a[id.x].place; let v = a[id.x].speed; b[id.x].place = p + v; b[id.x].speed = v;")).is_empty());
+    assert!(
+        advice(&found("let p = a[id.x].place; let v = a[id.x].speed; b[id.x].place = p + v; b[id.x].speed = v;"))
+            .is_empty()
+    );
     assert_eq!(advice(&found("b[id.x] = P(a[id.x].place, vec2f());")), ["uncoalesced"]);
 }
 
@@ -216,7 +272,9 @@ fn models_are_listed_printed_and_read_back() {
     assert!(GpuModel::built_in().iter().all(|model| list.contains(&model.name)));
     let printed = folder.run("gpus A4500").ok().out;
     assert_says(&printed, &["sms = 56 # NVIDIA", "l1.latency_cycles = 33.0 # borrowed from A40"]);
-    let folder = folder.with("copy.toml", format!("\u{feff}{}", printed.replace('\n', "\r\n"))).with("bad.toml", "like = 'a40'\nsm = 3");
+    let folder = folder
+        .with("copy.toml", format!("\u{feff}{}", printed.replace('\n', "\r\n")))
+        .with("bad.toml", "like = 'a40'\nsm = 3");
     assert_says(&folder.run("gpus copy.toml").ok().out, &["name = \"A4500\"", "sms = 56\n"]);
     folder.run("gpus bad.toml").refused(&["bad.toml", "`sm`"]);
     folder.run("gpus rtx9090").refused(&["no GPU called `rtx9090`", "rtx4090"]);
@@ -231,7 +289,9 @@ fn a_map_of_a_gpu_becomes_a_model_and_one_of_software_does_not() {
         map["adapter"]["vendor"] = "intel".into();
     });
     let map: Value = serde_json::from_str(&laptop).unwrap();
-    let read_rate = map["measurements"].as_array().unwrap().iter().find(|m| m["id"] == "global.read").unwrap()["value"].as_f64().unwrap();
+    let read_rate = map["measurements"].as_array().unwrap().iter().find(|m| m["id"] == "global.read").unwrap()["value"]
+        .as_f64()
+        .unwrap();
     let sum = wgsl("", 256, "if x[id.x] > 2.0 { y[0] = 1.0; }");
     let folder = Folder::new().with("laptop.json", laptop).with("software.json", fixture("probe")).with("k.wgsl", sum);
     let model = GpuModel::from_toml(&folder.run("gpus laptop.json").ok().out, "").unwrap();
@@ -249,13 +309,18 @@ fn two_profiles_are_compared_by_line_and_by_predicted_time() {
         .with("slow.wgsl", wgsl("", 256, "\ny[id.x] = x[id.x * 8u];"))
         .with("old.json", fixture("profile"));
     for name in ["fast", "slow"] {
-        folder.run(&format!("profile {name}.wgsl --threads 1Mi --bind x=zeros:8Mi --fill zeros --json {name}.json")).ok();
+        folder
+            .run(&format!("profile {name}.wgsl --threads 1Mi --bind x=zeros:8Mi --fill zeros --json {name}.json"))
+            .ok();
     }
     let slower = folder.run("compare fast.json slow.json --fail-on-predicted --json -");
     let comparison: Value = serde_json::from_str(&slower.out).unwrap();
     let [change] = &comparison["accesses"].as_array().unwrap()[..] else { panic!("{comparison}") };
     let cost = |side: &str| json!([change[side]["line"], change[side]["moved_bytes"]]);
     assert_eq!((slower.code, cost("before"), cost("after")), (1, json!([3, 4 << 20]), json!([4, 32 << 20])));
-    assert_says(&folder.run("compare slow.json fast.json --fail-on-predicted").ok().out, &["predicted.H100-SXM", "4 → 3"]);
+    assert_says(
+        &folder.run("compare slow.json fast.json --fail-on-predicted").ok().out,
+        &["predicted.H100-SXM", "4 → 3"],
+    );
     folder.run("compare old.json fast.json --fail-on-predicted").refused(&["no predicted time"]);
 }

@@ -5,7 +5,7 @@ use crate::support::{Folder, Ran, arrays, assert_says, kernel};
 const SHARED: &str =
     "var<workgroup> tile: array<f32, 64>; var<workgroup> count: atomic<u32>; var<workgroup> flag: u32;";
 /// These are about speed, or about what a test's kernel leaves out.
-const IGNORED: &str = "--allow uncoalesced,bank-conflict,low-occupancy,local-array,not-run";
+const IGNORED: &str = "--allow uncoalesced,bank-conflict,low-occupancy,local-array,atomic-contention,not-run";
 
 fn folder(body: &str) -> Folder {
     let variables = arrays(&[("a", "u32"), ("x", "f32"), ("y", "f32"), ("sums", "atomic<u32>")]);

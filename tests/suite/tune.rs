@@ -32,7 +32,10 @@ fn every_combination_is_ranked_for_each_gpu_on_the_same_input() {
     assert_eq!(Vec::from_iter(variants.iter().map(|variant| &variant["set"]["STRIDE"])), [1, 1, 33, 33]);
     assert!(variants.is_sorted_by_key(|variant| variant["seconds"].as_f64()));
     assert!(variants.iter().all(|variant| variant["predictions"][1]["gpu"] == "M1"));
-    assert_says(&tune("--set STRIDE=33,1 --define ITEMS=1").ok().out, &["Predicted, not measured", "Predicted on H100-SXM"]);
+    assert_says(
+        &tune("--set STRIDE=33,1 --define ITEMS=1").ok().out,
+        &["Predicted, not measured", "Predicted on H100-SXM"],
+    );
 }
 
 #[test]

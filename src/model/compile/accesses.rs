@@ -113,9 +113,8 @@ impl Walk<'_> {
         if !slots.is_empty() {
             self.is_in_local_memory[access.variable] = true;
         }
-        let is_uniform = address.indices.iter().all(|(index, _)| self.graph.node(*index).is_uniform);
         let is_in_registers = variable.storage == Storage::Registers && (is_small || address.indices.is_empty());
-        let is_operand = variable.space == MemorySpace::Constant && is_uniform;
+        let is_operand = variable.space == MemorySpace::Constant && address.indices.is_empty();
         match access.site.filter(|_| !is_in_registers && !is_operand) {
             Some(site) => {
                 self.graph.site_visits.push(site);
@@ -163,7 +162,7 @@ impl Walk<'_> {
         }
     }
 
-    /// A constant is an operand, and the further texels of a sample come with the first.
+    /// A constant at a fixed place is an operand, and the further texels of a sample come with the first.
     fn load_for_nothing(&mut self, access: &Access, address: Address, state: &mut State) {
         let Transfer::Load(fields) = &access.transfer else { return };
         let is_local = self.program.variables[access.variable].space == MemorySpace::Local;
@@ -234,7 +233,7 @@ impl Walk<'_> {
     fn load_kind(&self, target: &Target) -> Kind {
         let is_near =
             matches!(self.program.variables[target.variable].space, MemorySpace::Shared | MemorySpace::Constant);
-        Kind::Load { site: target.site, is_near }
+        Kind::Load { site: target.site, written_in: self.graph.stretch, is_near }
     }
 
     fn load(&mut self, target: &Target, field: &Field) -> NodeId {

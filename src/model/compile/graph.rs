@@ -53,6 +53,8 @@ pub(super) enum Kind {
     /// Its first operand is its address, as a store's is. A near one never leaves the SM.
     Load {
         site: usize,
+        /// The stretch where the program has it, even if it is hoisted.
+        written_in: usize,
         is_near: bool,
     },
     Store {
@@ -126,6 +128,8 @@ pub(super) struct Graph {
     pub(super) site_visits: Vec<usize>,
     /// By stretch.
     pub(super) conditions: Vec<Option<Span>>,
+    /// By stretch: the one that ends in the branch which leads to it, within its loop.
+    pub(super) branched_from: Vec<Option<usize>>,
     pub(super) has_matrix_products: bool,
     /// The stretch at hand.
     pub(super) stretch: usize,

@@ -11,7 +11,7 @@ mod registers;
 mod rounds;
 mod walk;
 
-use naga::Span;
+use naga::{FastHashMap, Span};
 
 use crate::emulate::Program;
 use crate::emulate::program::BlockId;
@@ -52,6 +52,8 @@ pub(super) struct Code {
     pub(super) stretches: Vec<Stretch>,
     pub(super) sites: Vec<CompiledSite>,
     pub(super) rounds: Vec<Round>,
+    /// Numbers each site and stretch that a round waits for. A function's loads may hit in one call and miss in another.
+    pub(super) awaited: FastHashMap<(usize, usize), usize>,
     /// An estimate, for one invocation.
     pub(super) registers: u32,
     pub(super) has_matrix_products: bool,
@@ -69,6 +71,7 @@ impl Code {
             stretches: graph.conditions.iter().map(stretch).collect(),
             sites: vec![CompiledSite { is_uniform: true, ..CompiledSite::default() }; program.sites.len()],
             rounds: Vec::new(),
+            awaited: FastHashMap::default(),
             registers: registers::estimate(&graph, &uses),
             has_matrix_products: graph.has_matrix_products,
         };
@@ -77,6 +80,10 @@ impl Code {
         }
         code.describe_accesses(&graph, &uses, &copies);
         code.rounds = rounds::find(&graph, &uses, &copies, &mut code.sites);
+        for load in code.rounds.iter().filter(|round| !round.is_near).flat_map(|round| &round.loads) {
+            let number = code.awaited.len();
+            code.awaited.entry(*load).or_insert(number);
+        }
         code
     }
 

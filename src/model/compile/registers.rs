@@ -5,49 +5,78 @@ use super::graph::{Graph, Kind};
 /// For addresses, predicates and loads in flight. NVIDIA's compiler gives a bare copy about this many.
 const SPARE_REGISTERS: i32 = 12;
 
-pub(super) fn estimate(graph: &Graph, uses: &[u32]) -> u32 {
-    let count = graph.nodes.len();
-    let live = || graph.nodes.iter().enumerate().filter(|(index, _)| uses[*index] > 0);
-    let mut loop_ends = vec![0; count];
-    let mut open_loops = Vec::new();
-    for (index, node) in live() {
+/// Until which node a value is needed.
+#[derive(Clone, Copy, Default)]
+struct Lifetime {
+    last_use: usize,
+    /// For a loop's variable, the end of its loop. Its register holds the next value until then, and it again afterwards.
+    loop_end: Option<usize>,
+    last_use_after_loop: usize,
+}
+
+impl Lifetime {
+    fn extend_to(&mut self, index: usize) {
+        let is_after_loop = self.loop_end.is_some_and(|end| index > end);
+        let last = if is_after_loop { &mut self.last_use_after_loop } else { &mut self.last_use };
+        *last = index.max(*last);
+    }
+}
+
+/// By node: for the start of a loop, its end.
+fn loop_ends(graph: &Graph) -> Vec<usize> {
+    let mut ends = vec![0; graph.nodes.len()];
+    let mut starts = Vec::new();
+    for (index, node) in graph.nodes.iter().enumerate() {
         match node.kind {
-            Kind::LoopStart => open_loops.push(index),
-            Kind::LoopEnd => loop_ends[open_loops.pop().unwrap_or_default()] = index,
+            Kind::LoopStart => starts.push(index),
+            Kind::LoopEnd => ends[starts.pop().unwrap_or_default()] = index,
             _ => {}
         }
     }
+    ends
+}
 
-    let mut last_uses = Vec::from_iter(0..count);
-    for (index, node) in live() {
+fn lifetimes(graph: &Graph, uses: &[u32]) -> Vec<Lifetime> {
+    let ends = loop_ends(graph);
+    let mut lifetimes = Vec::from_iter((0..ends.len()).map(|last_use| Lifetime { last_use, ..Lifetime::default() }));
+    let mut starts = Vec::new();
+    for (index, node) in graph.nodes.iter().enumerate().filter(|(index, _)| uses[*index] > 0) {
         match node.kind {
-            Kind::LoopStart => open_loops.push(index),
-            Kind::LoopEnd => drop(open_loops.pop()),
+            Kind::LoopStart => starts.push(index),
+            Kind::LoopEnd => _ = starts.pop(),
             _ => {}
         }
         for operand in node.operands.iter().map(|operand| operand.index()) {
-            let end = match open_loops.iter().find(|start| operand < **start) {
-                // A variable of the loop takes over its first value's register.
-                Some(start) if node.kind != Kind::Name => loop_ends[*start],
-                _ if operand > index && node.kind == Kind::Name => {
-                    open_loops.last().map_or(operand, |start| loop_ends[*start])
+            let needed_until = match starts.last() {
+                Some(start) if node.kind == Kind::Name && operand > index => {
+                    lifetimes[index].loop_end = Some(ends[*start]);
+                    ends[*start]
                 }
-                _ => index,
+                _ if node.kind == Kind::Name => index,
+                // What comes from before a loop is needed in every iteration.
+                _ => starts.iter().find(|start| operand < **start).map_or(index, |start| ends[*start]),
             };
-            last_uses[operand] = last_uses[operand].max(end);
+            lifetimes[operand].extend_to(needed_until);
         }
     }
+    lifetimes
+}
 
-    let mut changes = vec![0; count + 1];
-    // What is the same in all lanes has registers of another kind, and a hoisted value can be computed again.
-    for (index, node) in live().filter(|(_, node)| !node.is_uniform && !node.is_hoisted) {
+pub(super) fn estimate(graph: &Graph, uses: &[u32]) -> u32 {
+    let mut changes = vec![0; graph.nodes.len()];
+    for (index, (node, lifetime)) in graph.nodes.iter().zip(lifetimes(graph, uses)).enumerate() {
         let words = match node.kind {
+            // What is the same in all lanes has registers of another kind, and a hoisted value can be computed again.
+            _ if uses[index] == 0 || node.is_uniform || node.is_hoisted => continue,
             Kind::Compute { class, .. } => 1 + i32::from(class.is_wide()),
             Kind::Name | Kind::Work(_) => 1,
-            _ => 0,
+            _ => continue,
         };
-        changes[index] += words;
-        changes[last_uses[index]] -= words;
+        let after_loop = lifetime.loop_end.map(|end| (end, lifetime.last_use_after_loop.max(end)));
+        for (start, end) in after_loop.into_iter().chain([(index, lifetime.last_use)]) {
+            changes[start] += words;
+            changes[end] -= words;
+        }
     }
     let mut now_live = 0;
     let mut most_live = 0;

@@ -52,6 +52,7 @@ pub(super) struct Walk<'a> {
     /// In the further copies of a loop's body, which have no test of their own.
     ignores_breaks: bool,
     condition: Option<Span>,
+    branched_from: Option<usize>,
     steps: usize,
 }
 
@@ -62,6 +63,7 @@ pub(super) fn interpret(program: &Program, model: &GpuModel) -> Graph {
         let first_instructions = super::first_instructions(program);
         let mut graph = Graph::default();
         graph.conditions = vec![None; first_instructions[program.blocks.len()] + 1];
+        graph.branched_from = vec![None; graph.conditions.len()];
         let mut walk = Walk {
             program,
             model,
@@ -74,6 +76,7 @@ pub(super) fn interpret(program: &Program, model: &GpuModel) -> Graph {
             stays_rolled: vec![false; program.loops.len()],
             ignores_breaks: false,
             condition: None,
+            branched_from: None,
             steps: 0,
         };
         let state = walk.first_state();
@@ -126,6 +129,7 @@ impl Walk<'_> {
                 self.graph.stretch = self.first_instructions[block.0] + position;
                 self.graph.visits.push(self.graph.stretch);
                 self.graph.conditions[self.graph.stretch] = self.condition;
+                self.graph.branched_from[self.graph.stretch] = self.branched_from;
             }
             self.steps += 1;
             state = self.instruction(instruction, state)?;
@@ -255,6 +259,7 @@ impl Walk<'_> {
         self.graph.effect(Kind::Branch, vec![tested]);
         let outer = self.condition;
         let inner = if self.graph.node(tested).is_uniform { outer } else { Some(span) };
+        let outer_branch = self.branched_from.replace(self.graph.stretch);
         let mut ends = Vec::new();
         for (arm, state) in arms.into_iter().zip([state.clone(), state]) {
             let scope = self.graph.checkpoint();
@@ -262,6 +267,7 @@ impl Walk<'_> {
             ends.extend(self.block(arm, state));
             self.graph.end_scope(scope);
         }
+        self.branched_from = outer_branch;
         let has_exit = ends.len() < arms.len();
         if has_exit && self.graph.node(tested).load_level == Some(self.graph.before_loops.len()) {
             self.obstacles.waiting_exits += 1;
@@ -329,6 +335,7 @@ impl Walk<'_> {
         blocks.iter().for_each(|block| self.find_changed_slots(*block, &mut changed));
         changed.sort_unstable();
         changed.dedup();
+        let outer_branch = self.branched_from.take();
         let before_loop = self.graph.stretch;
         self.graph.before_loops.push(before_loop);
         self.versions.forget_all(&mut self.graph, Kind::LoopStart);
@@ -354,6 +361,7 @@ impl Walk<'_> {
         self.versions.forget_all(&mut self.graph, Kind::LoopEnd);
         self.graph.before_loops.pop();
         self.graph.end_scope(scope);
+        self.branched_from = outer_branch;
         self.obstacles.loops += 1;
     }
 

@@ -220,7 +220,7 @@ impl<'a> Context<'a> {
     pub(crate) fn levels_of(&self, curve: &Curve) -> Levels {
         let mut levels = match self.settings.tuning.runs_on_cpu() {
             true => levels::detect_on_cpu(&curve.pairs()),
-            false => levels::detect(&curve.pairs(), self.gpu.info().vendor),
+            false => levels::detect(&curve.pairs(), self.map.adapter.vendor),
         };
         levels.weigh_evidence(&curve.points);
         levels

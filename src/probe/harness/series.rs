@@ -43,6 +43,11 @@ pub struct Estimate {
 }
 
 impl Estimate {
+    /// Whether more samples would all be the same.
+    pub(crate) fn is_exact(&self) -> bool {
+        self.clock == Clock::Simulated
+    }
+
     /// The median of `times` in seconds, with its interval. `readings` are a [`Yardstick`](crate::probe::Yardstick)'s,
     /// one for each, or none.
     pub(crate) fn of_times(times: &[Timing], readings: &[f64]) -> Option<Self> {
@@ -66,7 +71,8 @@ impl Estimate {
 /// Wall times must not be mixed with timestamps.
 fn commonest_clock(clocks: impl ExactSizeIterator<Item = Clock>) -> Clock {
     let count = clocks.len();
-    if 2 * clocks.filter(|clock| *clock == Clock::Gpu).count() > count { Clock::Gpu } else { Clock::Wall }
+    let others = Vec::from_iter(clocks.filter(|clock| *clock != Clock::Wall));
+    if 2 * others.len() > count { others[0] } else { Clock::Wall }
 }
 
 /// A short run and a long one.

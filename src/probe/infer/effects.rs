@@ -27,8 +27,9 @@ pub(crate) fn ratio(figure: Estimate, other: Estimate) -> Ratio {
     const ROUNDS_PAST_ANY_SPELL: u32 = 3;
     let ratio = figure.value / other.value;
     let gap = (figure.low / other.high).max(other.low / figure.high);
-    let is_well_sampled =
-        |estimate: Estimate| estimate.samples >= FEWEST_FOR_INTERVAL || estimate.rounds >= Some(ROUNDS_PAST_ANY_SPELL);
+    let is_well_sampled = |estimate: Estimate| {
+        estimate.is_exact() || estimate.samples >= FEWEST_FOR_INTERVAL || estimate.rounds >= Some(ROUNDS_PAST_ANY_SPELL)
+    };
     let has_enough = is_well_sampled(figure) && is_well_sampled(other);
     match ratio.max(1.0 / ratio) {
         ..LEAST_RATIO if has_enough => Ratio::Equal,

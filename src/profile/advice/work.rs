@@ -1,9 +1,10 @@
 //! Advice on work that need not be done: updates that take turns, idle lanes and repeated loads.
 
 use super::{Adviser, Forecast};
+use crate::emulate::AtomicRole;
 use crate::hardware::significant;
 use crate::model::{IdleLanes, Remedy};
-use crate::profile::{Finding, Op, Rule, Severity};
+use crate::profile::{Finding, Rule, Severity};
 
 /// These fixes mean rewriting the kernel, so they must promise more than the model's own error.
 const LEAST_GAIN: f64 = 1.3;
@@ -18,8 +19,12 @@ fn is_worthwhile(finding: &Finding) -> bool {
 
 impl Adviser<'_> {
     pub(super) fn atomic_contention(&self, forecast: &Forecast<'_>) -> Vec<Finding> {
-        let is_atomic =
-            |site: usize| self.subject.site(site).0.op == Op::Atomic && self.tallies[site].counts.requests > 0;
+        // A flag that one lane sets or polls has nothing to combine.
+        let is_update = |site: usize| {
+            let counts = self.tallies[site].counts;
+            let accumulates = self.subject.site(site).0.atomic_role == Some(AtomicRole::Accumulate);
+            counts.contention > 0 && (accumulates || counts.contention >= 2 * counts.requests)
+        };
         let finding = |sites: Vec<usize>| {
             let name = &self.subject.site(sites[0]).1.name;
             let counts = self.tallies[sites[0]].counts;
@@ -41,7 +46,7 @@ impl Adviser<'_> {
             let finding = self.subject.finding(Rule::AtomicContention, Severity::Advice, sites[0], message, fix.into());
             self.extended(finding, &sites, &Remedy::Combine(&sites))
         };
-        let findings = self.by_variable(is_atomic, |tally| tally.counts.contention).into_iter().map(finding);
+        let findings = self.by_variable(is_update, |tally| tally.counts.contention).into_iter().map(finding);
         findings.filter(is_worthwhile).collect()
     }
 

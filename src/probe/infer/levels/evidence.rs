@@ -55,7 +55,7 @@ impl Levels {
 
 /// From 0 to 1.
 fn trust(latency: Estimate) -> f64 {
-    let is_steady = latency.samples > 1 && latency.high <= STEADY * latency.value;
+    let is_steady = latency.is_exact() || (latency.samples > 1 && latency.high <= STEADY * latency.value);
     let sampling = if is_steady { 1.0 } else { (latency.samples as f64 / ENOUGH_SAMPLES).min(1.0) };
     if latency.disturbed { sampling * TRUST_IF_DISTURBED } else { sampling }
 }
