@@ -65,7 +65,9 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         false => Comparison::of_runs(&[read_all(&arguments.results)?, read_all(&arguments.vs)?], threshold)?,
     };
     let fails = match arguments.fail_on_predicted {
-        true => comparison.is_predicted_slower().context("these results have no predicted time for a common GPU")?,
+        true => comparison
+            .is_predicted_slower()
+            .context("these results have no predicted time for a common GPU, with the caches alike")?,
         false => arguments.fail_on_regression && comparison.has_regression(),
     };
     arguments.outputs.deliver(Report::Compare(comparison))?;

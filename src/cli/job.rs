@@ -56,6 +56,9 @@ pub struct JobArguments {
     outputs: Outputs,
 }
 
+/// The values of one combination, and the job that they make.
+type ReadVariant = (BTreeMap<String, Setting>, Result<Job>);
+
 fn seconds(text: &str) -> Result<Duration> {
     let duration = Duration::try_from_secs_f64(text.trim_end_matches('s').parse()?).ok();
     duration.filter(|duration| !duration.is_zero()).context("expected a positive number")
@@ -68,11 +71,7 @@ impl JobArguments {
     }
 
     /// As [`Self::read`], for each combination of the values that overrides and macros list.
-    pub fn read_variants(
-        &self,
-        forms: Forms,
-        other_inputs: &[&Path],
-    ) -> Result<Vec<(BTreeMap<String, Setting>, Result<Job>)>> {
+    pub fn read_variants(&self, forms: Forms, other_inputs: &[&Path]) -> Result<Vec<ReadVariant>> {
         ensure!(
             self.save.is_empty() && self.trace.is_none(),
             "variants are not saved or traced; run the best one for that"

@@ -60,9 +60,11 @@ impl Mask {
     pub(super) fn filter(&self, keep: impl Fn(usize) -> bool) -> Self {
         let mut kept = *self;
         let span = self.span();
-        for index in span.start / WORD_LANES..span.end.div_ceil(WORD_LANES) {
+        for (index, word) in
+            kept.words[..span.end.div_ceil(WORD_LANES)].iter_mut().enumerate().skip(span.start / WORD_LANES)
+        {
             let lanes = span.start.max(index * WORD_LANES)..span.end.min((index + 1) * WORD_LANES);
-            kept.words[index] &= lanes.fold(0, |bits, lane| bits | u64::from(keep(lane)) << (lane % WORD_LANES));
+            *word &= lanes.fold(0, |bits, lane| bits | u64::from(keep(lane)) << (lane % WORD_LANES));
         }
         kept.summarised(span)
     }
@@ -110,8 +112,8 @@ impl Mask {
             }
             return;
         }
-        for index in span.start / WORD_LANES..span.end.div_ceil(WORD_LANES) {
-            let mut word = self.words[index];
+        let words = self.words[..span.end.div_ceil(WORD_LANES)].iter().copied().enumerate();
+        for (index, mut word) in words.skip(span.start / WORD_LANES) {
             while word != 0 {
                 visit(index * WORD_LANES + word.trailing_zeros() as usize);
                 word &= word - 1;

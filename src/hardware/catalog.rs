@@ -24,6 +24,9 @@ const FIT: &str = include_str!("../../gpus/fit.toml");
 /// What tells of one GPU, and so does not pass to another that is like it.
 const OWN_KEYS: [&str; 3] = ["name", "adapters", "is_validated"];
 
+/// Every number lies in this range, so that no time comes out infinite.
+const PLAUSIBLE: std::ops::Range<f64> = 1e-3..1e12;
+
 /// A model that cannot be found or read.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
@@ -106,8 +109,8 @@ impl Figures {
         let mut table = Table::new();
         for (key, value) in self.values {
             let number = value.as_float().or(value.as_integer().map(|number| number as f64));
-            if number.is_some_and(|number| !(number.is_finite() && number > 0.0)) {
-                return Err(ModelError(format!("`{key}` must be above 0, not {value}")));
+            if number.is_some_and(|number| !PLAUSIBLE.contains(&number)) {
+                return Err(ModelError(format!("`{key}` must be above 0 and within reason, not {value}")));
             }
             match key.split_once('.') {
                 Some((outer, inner)) => {
@@ -120,7 +123,7 @@ impl Figures {
         }
         let model: GpuModel = table.try_into().map_err(|error: toml::de::Error| {
             let message = error.to_string().trim().replace('\n', " ");
-            let is_missing = message.starts_with("missing");
+            let is_missing = message.starts_with("missing") && !message.contains("l3");
             let hint = if is_missing { "; `like = \"a40\"` starts from a GPU that is built in" } else { "" };
             ModelError(message + hint)
         })?;
@@ -245,6 +248,8 @@ mod tests {
         for (line, says) in [
             ("sms = 0", "`sms` must be above 0"),
             ("clock_mhz = nan", "`clock_mhz` must be above 0"),
+            ("dram.gb_per_s = 1e-300", "within reason"),
+            ("fit.latency_exponent = 0.01", "at least 1"),
             ("smz = 3", "smz"),
             ("l2.byte = 3", "byte"),
             ("l2 = 3", "`l2` has no single value"),

@@ -230,6 +230,14 @@ impl GpuModel {
         let line_bytes = self.l1.line_bytes;
         let l1_bytes = self.l1.bytes.saturating_mul(self.sms.into());
         let rules = [
+            (!self.name.trim().is_empty(), "`name` cannot be empty"),
+            (self.clock_mhz >= 1.0, "`clock_mhz` must be at least 1"),
+            (self.dram.mixed_ratio <= 1.0, "`dram.mixed_ratio` can be at most 1"),
+            (self.fit.write_overhead <= 1.0, "`fit.write_overhead` can be at most 1"),
+            (
+                self.fit.latency_exponent.min(self.fit.throughput_exponent) >= 1.0,
+                "the exponents of `fit` must be at least 1",
+            ),
             (self.sms <= MOST_SMS, "`sms` can be at most 4096"),
             (is_one_of(self.banks, 8, 64), "`banks` must be 8, 16, 32 or 64"),
             (is_one_of(line_bytes, 64, 128), "`l1.line_bytes` must be 64 or 128"),

@@ -176,14 +176,27 @@ fn difference(expected: &Outputs, found: &Outputs) -> Option<String> {
     })
 }
 
+fn non_finite_count(outputs: &Outputs) -> usize {
+    let count = |(bytes, scalar): &(Vec<u8>, Option<Scalar>)| match scalar {
+        Some(Scalar::F16) => {
+            bytes.as_chunks().0.iter().filter(|bits| !half::f16::from_le_bytes(**bits).is_finite()).count()
+        }
+        Some(Scalar::F32) => bytes.as_chunks().0.iter().filter(|bits| !f32::from_le_bytes(**bits).is_finite()).count(),
+        Some(Scalar::F64) => bytes.as_chunks().0.iter().filter(|bits| !f64::from_le_bytes(**bits).is_finite()).count(),
+        _ => 0,
+    };
+    outputs.values().map(count).sum()
+}
+
 fn ranking(gpu: &Gpu, mut camps: Vec<Camp>, mut dropped: Vec<DroppedVariant>) -> Ranking {
-    // Among camps of one size, that of the earliest variant wins.
-    camps.sort_by_key(|camp| std::cmp::Reverse(camp.trials.len()));
+    // Among camps of one size, that of the earliest variant wins, unless it has more NaNs and infinities.
+    camps.sort_by_cached_key(|camp| (std::cmp::Reverse(camp.trials.len()), non_finite_count(&camp.outputs)));
     let mut caveats = BTreeSet::new();
     if let [largest, next, ..] = &camps[..]
         && largest.trials.len() == next.trials.len()
     {
-        caveats.insert("no output is the commonest, so that of the earliest variant is taken to be right".to_owned());
+        caveats
+            .insert("no output is the commonest, so the earliest with the fewest NaNs is taken to be right".to_owned());
     }
     let mut camps = camps.into_iter();
     let Camp { outputs, mut trials } = camps.next().unwrap_or(Camp { outputs: Outputs::new(), trials: Vec::new() });

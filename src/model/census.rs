@@ -2,6 +2,7 @@
 
 use naga::FastHashSet;
 
+use super::demand::WorkLimit;
 use super::requests::{CacheLine, MemoryMap, WarpAccess};
 use super::setup::Setup;
 use crate::emulate::program::BlockId;
@@ -56,6 +57,8 @@ pub(super) struct LoopRuns {
 pub(super) struct Census {
     pub(super) stretches: Vec<Runs>,
     pub(super) sites: Vec<Requests>,
+    /// By site: the earliest workgroup of the sample that reaches it.
+    pub(super) first_groups: Vec<Option<u64>>,
     pub(super) loops: Vec<LoopRuns>,
     pub(super) work: f64,
     /// The longest workgroup's work over the mean.
@@ -99,6 +102,7 @@ impl Census {
         Self {
             stretches: vec![Runs::default(); setup.code.stretches.len()],
             sites: vec![Requests::default(); setup.program.sites.len()],
+            first_groups: vec![None; setup.program.sites.len()],
             loops: vec![LoopRuns::default(); setup.program.loops.len()],
             work: 0.0,
             longest: 0.0,
@@ -106,7 +110,10 @@ impl Census {
         }
     }
 
-    fn add(&mut self, group: &Self, work: u64, weight: f64) {
+    fn add(&mut self, number: u64, group: &Self, work: u64, weight: f64) {
+        for (first, _) in self.first_groups.iter_mut().zip(&group.sites).filter(|(_, requests)| requests.count > 0.0) {
+            *first = Some(first.map_or(number, |first| first.min(number)));
+        }
         for (runs, other) in self.stretches.iter_mut().zip(&group.stretches) {
             runs.by_groups += weight * other.by_groups;
             runs.by_warps += weight * other.by_warps;
@@ -124,30 +131,44 @@ impl Census {
         self.longest = self.longest.max(work as f64);
     }
 
-    pub(super) fn take(setup: &Setup<'_>, memory: &MemoryMap<'_>, most_work: u64) -> Result<Self> {
+    pub(super) fn take(setup: &Setup<'_>, memory: &MemoryMap<'_>, limit: WorkLimit) -> Result<Self> {
         /// So that counters, which are as long as the program, are not all kept at once.
         const BATCH: usize = 64;
+        /// The census gets this share of the work at most.
+        const WORK_DIVISOR: u64 = 4;
         let groups = setup.groups();
+        let in_order = setup.program.needs_order;
         let runner = setup.runner(&[])?;
-        // The ends of a grid are often special, so each stands only for itself.
-        let ends = if setup.program.needs_order || groups == 1 { vec![0] } else { vec![0, groups - 1] };
-        let at_ends = runner.run(&ends, || Counter::new(setup, memory, true))?;
-        let group_work = at_ends.iter().map(|(_, work)| *work).max().unwrap_or(1);
-        let others = groups - ends.len() as u64;
+        // The ends of a grid are often special, so each stands only for itself. So does the longest, if that is known.
+        let mut special = Vec::from_iter(
+            [0, groups - 1].into_iter().chain(limit.longest_group).filter(|group| *group == 0 || !in_order),
+        );
+        special.sort_unstable();
+        special.dedup();
+        let counted = runner.run(&special, || Counter::new(setup, memory, true))?;
+        let group_work = counted[0].1.max(counted[special.len() - 1].1);
+        let others = groups - special.len() as u64;
         let wanted = (LEAST_WORK / group_work).clamp(LEAST_GROUPS, MOST_GROUPS);
-        let count = wanted.min(most_work / group_work).min(others);
-        let sample = Vec::from_iter((1..=count).map(|step| match setup.program.needs_order || count == others {
-            true => step,
-            false => 1 + ((step as f64 * GOLDEN_RATIO).fract() * others as f64) as u64,
+        let count = wanted.min(limit.work / WORK_DIVISOR / group_work).min(others);
+        let sample = Vec::from_iter((0..count).map(|step| {
+            let place = if in_order || count == others {
+                step
+            } else {
+                (((step + 1) as f64 * GOLDEN_RATIO).fract() * others as f64) as u64
+            };
+            special.iter().fold(place, |group, passed| group + u64::from(*passed <= group))
         }));
 
         let mut census = Self::empty(setup);
-        census.reuse = at_ends[0].0.reuse();
-        let end_weight = if count == 0 { ends.len() as f64 } else { groups as f64 }.recip();
-        at_ends.iter().for_each(|(counter, work)| census.add(&counter.census, *work, end_weight));
+        census.reuse = counted[0].0.reuse();
+        let special_weight = if count == 0 { special.len() as f64 } else { groups as f64 }.recip();
+        for (group, (counter, work)) in special.iter().zip(counted) {
+            census.add(*group, &counter.census, work, special_weight);
+        }
         for batch in sample.chunks(BATCH) {
-            for (counter, work) in runner.run(batch, || Counter::new(setup, memory, false))? {
-                census.add(&counter.census, work, others as f64 / count as f64 / groups as f64);
+            for (group, (counter, work)) in batch.iter().zip(runner.run(batch, || Counter::new(setup, memory, false))?)
+            {
+                census.add(*group, &counter.census, work, others as f64 / count as f64 / groups as f64);
             }
         }
         census.longest /= census.work;

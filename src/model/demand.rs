@@ -32,6 +32,8 @@ pub enum CacheState {
 pub(crate) struct WorkLimit {
     pub(crate) work: u64,
     pub(crate) a_group: Allowance,
+    /// A workgroup that is known to be the longest, which a sample would miss.
+    pub(crate) longest_group: Option<u64>,
 }
 
 /// The requests of one site, over the whole launch.
@@ -184,10 +186,8 @@ fn observe(
     state: CacheState,
     limit: WorkLimit,
 ) -> Result<(Census, Simulation)> {
-    /// The census gets this share of the work at most.
-    const CENSUS_DIVISOR: u64 = 4;
     let memory = MemoryMap::new(setup);
-    let census = Census::take(setup, &memory, limit.work / CENSUS_DIVISOR)?;
+    let census = Census::take(setup, &memory, limit)?;
     let simulation = simulate(setup, &memory, &census, caches, state, limit.work)?;
     Ok((census, simulation))
 }
@@ -203,6 +203,9 @@ fn site_loads(setup: &Setup<'_>, census: &Census, simulation: &Simulation) -> Ve
         let requests = census.sites[index];
         let issued_share = if requests.count > 0.0 { f64::min(issued[index] / requests.count, 1.0) } else { 0.0 };
         let simulated = &simulation.traffic[index];
+        // The census has seen all parts of the grid, and whole workgroups.
+        let is_scaled = requests.count > 0.0 && !simulation.is_complete;
+        let scale = if is_scaled { groups * requests.count / simulated.requests.max(1.0) } else { 1.0 };
         SiteLoad {
             space: setup.program.variable_of(index).space,
             op: site.op,
@@ -211,13 +214,8 @@ fn site_loads(setup: &Setup<'_>, census: &Census, simulation: &Simulation) -> Ve
             cycles: groups * issued_share * requests.cycles,
             ideal_cycles: groups * issued_share * requests.ideal_cycles,
             asked_bytes: groups * requests.asked_bytes,
-            // The census has seen all parts of the grid, and whole workgroups.
-            traffic: simulated.times(if requests.count > 0.0 {
-                groups * requests.count / simulated.requests.max(1.0)
-            } else {
-                1.0
-            }),
-            serial_turns: simulation.hottest.filter(|(_, site)| *site == index).map_or(0.0, |(turns, _)| turns),
+            traffic: simulated.times(scale),
+            serial_turns: simulation.hottest.filter(|(_, site)| *site == index).map_or(0.0, |(turns, _)| turns * scale),
             reuse: census.reuse[site.variable],
         }
     };
@@ -264,6 +262,7 @@ fn caveats(setup: &Setup<'_>, sites: &[SiteLoad], simulation: &Simulation) -> Ve
         (setup.code.has_matrix_products, "its cooperative matrices are priced as plain multiply-adds"),
         (Some(setup.code.registers) > setup.block.registers, "it may spill registers, which is not priced"),
         (setup.program.loops.iter().any(|site| site.polls), "it may wait for other workgroups, which is not priced"),
+        (simulation.has_gaps, "some of its accesses did not go through the caches, so it may take longer"),
         (simulation.is_short, "less than one wave went through the caches"),
     ];
     caveats.into_iter().filter(|(applies, _)| *applies).map(|(_, caveat)| caveat.into()).collect()

@@ -124,13 +124,7 @@ impl Demand {
                 }
                 self.waits.retain(|wait| !wait.sites.iter().all(|site| sites.contains(site)));
             }
-            Remedy::Tile(sites) => {
-                for site in sites {
-                    let share = self.sites[*site].reuse.clamp(1.0, REGISTER_REUSE).recip();
-                    self.thin_out(*site, share);
-                    self.sites[*site].cycles = self.sites[*site].ideal_cycles * share;
-                }
-            }
+            Remedy::Tile(sites) => self.tile(sites),
             Remedy::Combine(sites) => {
                 for site in sites {
                     let load = &mut self.sites[*site];
@@ -168,6 +162,24 @@ impl Demand {
             traffic.dram_write_bytes *= needed(stored_bytes, moved.dram_write_bytes);
             traffic.l3_bytes *= needed(loaded_bytes + stored_bytes, moved.l3_bytes);
         }
+    }
+
+    fn tile(&mut self, sites: &[usize]) {
+        let all_requests: f64 = self.sites.iter().map(|site| site.requests).sum();
+        let before = self.operations;
+        for site in sites {
+            let share = self.sites[*site].reuse.clamp(1.0, REGISTER_REUSE).recip();
+            self.thin_out(*site, share);
+            let load = &mut self.sites[*site];
+            load.cycles = load.ideal_cycles * share;
+            // Most integer arithmetic makes indices, and goes with its loads.
+            self.operations.integer -= before.integer * (1.0 - share) * load.requests / all_requests;
+        }
+        self.serial_operations = self.serial_operations * (self.operations.instructions() / before.instructions());
+        let waits = self.waits.iter_mut().filter(|wait| wait.sites.iter().all(|site| sites.contains(site)));
+        waits.for_each(|wait| {
+            wait.times_a_group = (wait.times_a_group / REGISTER_REUSE).max(wait.times_a_group.min(1.0))
+        });
     }
 
     fn converge(&mut self, condition: Span, line_bytes: f64) {

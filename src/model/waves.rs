@@ -10,7 +10,7 @@ use super::demand::CacheState;
 use super::hierarchy::{Contention, Hierarchy, Traffic};
 use super::requests::{CacheLine, MemoryMap};
 use super::setup::{Runner, Setup};
-use super::trace::{Cuts, Recorder, Trace, TraceEvent};
+use super::trace::{Cuts, Recorder, Trace, TraceEvent, is_cached};
 use crate::emulate::{MemorySpace, Op};
 use crate::gpu::Result;
 
@@ -20,6 +20,8 @@ const LINE_WORK: f64 = 100.0;
 const WANTED_WAVES: u64 = 4;
 /// A loop is worth cutting if it holds this share of the work.
 const LEAST_CUT_SHARE: f64 = 0.2;
+/// Accesses that only later parts of the grid reach are followed there, in up to this many places.
+const MOST_FURTHER_WINDOWS: usize = 3;
 /// Workgroups are emulated ahead in batches of about this much work.
 const BATCH_WORK: f64 = (1 << 26) as f64;
 
@@ -34,6 +36,26 @@ pub(super) struct Simulation {
     pub(super) lingering_bytes: f64,
     /// Whether there was not time for even one whole wave.
     pub(super) is_short: bool,
+    /// Whether every access of the launch was followed.
+    pub(super) is_complete: bool,
+    /// Whether a site that the census saw was never followed.
+    pub(super) has_gaps: bool,
+}
+
+impl Simulation {
+    /// The earliest workgroup that is known to reach a site which has not been followed.
+    fn first_gap(&self, setup: &Setup<'_>, census: &Census) -> Option<u64> {
+        let gaps =
+            (0..self.traffic.len()).filter(|site| self.traffic[*site].requests == 0.0 && is_cached(setup, *site));
+        gaps.filter_map(|site| census.first_groups[site]).min()
+    }
+
+    fn fill_gaps_from(&mut self, later: Self) {
+        let is_new = |(_, site): &(f64, usize)| self.traffic[*site].requests == 0.0;
+        self.hottest = self.hottest.into_iter().chain(later.hottest.filter(is_new)).max_by(|a, b| a.0.total_cmp(&b.0));
+        let pairs = self.traffic.iter_mut().zip(later.traffic).chain(self.awaited.iter_mut().zip(later.awaited));
+        pairs.filter(|(own, _)| own.requests == 0.0).for_each(|(own, later)| *own = later);
+    }
 }
 
 struct SamplingPlan {
@@ -125,6 +147,8 @@ struct Replay<'a, 'm> {
     waiting: VecDeque<Trace>,
     warming: Phase,
     counted: Phase,
+    /// Where in the grid it starts.
+    first_group: u64,
     /// How many workgroups will have started in the end.
     last_group: u64,
     is_warm: bool,
@@ -150,6 +174,13 @@ pub(super) fn simulate(
         caches.start_launch();
         simulation = Replay::new(setup, memory, &plan, caches)?.run(true)?;
     }
+    // One that waits for earlier workgroups can only be followed from its start.
+    for _ in 0..if setup.program.needs_order { 0 } else { MOST_FURTHER_WINDOWS } {
+        let Some(first_group) = simulation.first_gap(setup, census) else { break };
+        caches.start_launch();
+        simulation.fill_gaps_from(Replay::new(setup, memory, &plan, caches)?.starting_at(first_group).run(true)?);
+    }
+    simulation.has_gaps = simulation.first_gap(setup, census).is_some();
     Ok(simulation)
 }
 
@@ -179,9 +210,14 @@ impl<'a, 'm> Replay<'a, 'm> {
             waiting: VecDeque::new(),
             warming: phase.clone(),
             counted: phase,
+            first_group: 0,
             last_group,
             is_warm: false,
         })
+    }
+
+    fn starting_at(self, first_group: u64) -> Self {
+        Self { first_group, last_group: self.last_group.min(self.setup.groups() - first_group), ..self }
     }
 
     fn phase_of(&mut self, running: &Running) -> &mut Phase {
@@ -209,7 +245,8 @@ impl<'a, 'm> Replay<'a, 'm> {
         }
         if self.waiting.is_empty() {
             let batch = ((BATCH_WORK / self.plan.group_work) as u64).max(rayon::current_num_threads() as u64);
-            let groups = Vec::from_iter(started..self.last_group.min(started + batch));
+            let groups =
+                Vec::from_iter((started..self.last_group.min(started + batch)).map(|group| self.first_group + group));
             let recorded = self.runner.run(&groups, || Recorder::new(self.setup, self.memory, &self.plan.cuts))?;
             self.waiting.extend(recorded.into_iter().map(|(recorder, _)| recorder.trace));
         }
@@ -297,7 +334,7 @@ impl<'a, 'm> Replay<'a, 'm> {
     }
 
     fn conclude(self, counts_warming: bool) -> Simulation {
-        let Self { mut warming, counted, setup, .. } = self;
+        let Self { mut warming, counted, setup, plan, .. } = self;
         let scale = (setup.groups() - warming.groups) as f64 / counted.groups as f64;
         if !counts_warming {
             let warming_scale = warming.groups as f64 / counted.groups as f64;
@@ -317,6 +354,8 @@ impl<'a, 'm> Replay<'a, 'm> {
             awaited: warming.traffic.split_off(setup.program.sites.len()),
             traffic: warming.traffic,
             lingering_bytes: 0.0,
+            is_complete: warming.groups + counted.groups == setup.groups() && !plan.has_cuts(),
+            has_gaps: false,
         }
     }
 }

@@ -26,6 +26,8 @@ pub(super) struct Evidence {
     /// The first that did not, and why.
     pub(super) stopped: Option<(u64, Stop)>,
     pub(super) work: u64,
+    /// The most work of one workgroup, and the last that took so much.
+    pub(super) longest: (u64, u64),
 }
 
 impl Evidence {
@@ -40,6 +42,7 @@ impl Evidence {
         self.groups += later.groups;
         self.stopped = self.stopped.or(later.stopped);
         self.work += later.work;
+        self.longest = self.longest.max(later.longest);
     }
 }
 

@@ -157,7 +157,7 @@ impl Candidate<'_> {
         kernel.workgroups_traced = evidence.groups;
         let models = self.options.models(self.gpu.info(), arch);
         let predictions = match evidence.stopped {
-            None => predict(&subject, inputs, &models, timeout)?,
+            None => predict(&subject, inputs, &models, evidence.longest.1, timeout)?,
             Some(_) => {
                 let refused = |model| refusal(&subject, model, "a workgroup was not run to its end");
                 Predictions { refusals: self.options.gpus.iter().map(refused).collect(), ..Predictions::default() }

@@ -14,14 +14,18 @@ use crate::shader::Entry;
 
 /// A prediction gets this share of the patience, and up to this many get it each.
 const PATIENCE_DIVISOR: u32 = 5;
-const GPUS_AT_FULL_EFFORT: u32 = 3;
+const GPUS_AT_FULL_PATIENCE: u32 = 3;
 /// However many launches share the patience.
 const LEAST_TIME: Duration = Duration::from_millis(100);
 
-fn effort(options: &Options, timeout: Option<Duration>) -> WorkLimit {
-    let sharers = (options.gpus.len() as u32).max(GPUS_AT_FULL_EFFORT);
-    let time = options.patience / PATIENCE_DIVISOR / sharers * GPUS_AT_FULL_EFFORT;
-    WorkLimit { work: work_in(time.max(LEAST_TIME)), a_group: Budget::of(options, timeout).a_group }
+fn work_limit(options: &Options, timeout: Option<Duration>) -> WorkLimit {
+    let sharers = (options.gpus.len() as u32).max(GPUS_AT_FULL_PATIENCE);
+    let time = options.patience / PATIENCE_DIVISOR / sharers * GPUS_AT_FULL_PATIENCE;
+    WorkLimit {
+        work: work_in(time.max(LEAST_TIME)),
+        a_group: Budget::of(options, timeout).a_group,
+        longest_group: None,
+    }
 }
 
 /// With no checks.
@@ -34,7 +38,7 @@ pub(crate) fn demand(
 ) -> Result<Demand> {
     thread_pool()?.install(|| {
         let program = lower(entry, inputs, model.architecture().lanes)?;
-        Demand::of(&program, inputs, model, options.caches, effort(options, timeout))
+        Demand::of(&program, inputs, model, options.caches, work_limit(options, timeout))
     })
 }
 
@@ -51,15 +55,17 @@ pub(super) fn predict<'a>(
     subject: &Subject<'_>,
     inputs: &Resources,
     models: &'a [GpuModel],
+    longest_group: u64,
     timeout: Option<Duration>,
 ) -> Result<Predictions<'a>> {
     let mut predictions = Predictions::default();
+    let limit = WorkLimit { longest_group: Some(longest_group), ..work_limit(subject.options, timeout) };
     for model in models {
         let arch = model.architecture().with_lanes(subject.arch.lanes);
         let has_own_warp = arch.lanes == subject.arch.lanes;
         let relowered = (!has_own_warp).then(|| lower(subject.entry, inputs, arch.lanes)).transpose()?;
         let program = relowered.as_ref().unwrap_or(subject.program);
-        match Demand::of(program, inputs, model, subject.options.caches, effort(subject.options, timeout)) {
+        match Demand::of(program, inputs, model, subject.options.caches, limit) {
             Ok(demand) => {
                 let line_of = |site: usize| {
                     let position = subject.position(program.sites[site].span);

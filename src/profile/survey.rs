@@ -189,6 +189,7 @@ impl Attempt<'_> {
                 &mut Observing { analysis: &mut analysis, records: self.records },
             );
             analysis.evidence.work += machine.work();
+            analysis.evidence.longest = analysis.evidence.longest.max((machine.work(), group));
             self.spent.fetch_add(machine.work(), Ordering::Relaxed);
             if let Err(stop) = outcome {
                 analysis.evidence.stopped = Some((group, stop));

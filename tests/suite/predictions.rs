@@ -169,6 +169,23 @@ fn a_sample_predicts_what_all_of_the_launch_does() {
 }
 
 #[test]
+fn what_only_a_few_workgroups_or_only_late_ones_do_is_counted() {
+    let halves =
+        predict("if id.x < 1u << 22 { y[id.x] = x[id.x]; } else { y[id.x] = 2.0 * x[id.x]; }", 1 << 23, 1 << 23);
+    assert_near(halves.figures.dram_read_bytes as f64, 32.0 * MIB, 0.02);
+
+    let seconds = |long: u32| {
+        let body = format!(
+            "var sum = 0.0; for (var i = 0u; i < select(1u, 20000u, id.x == {long}u); i++) {{ sum += x[id.x + i]; }} y[id.x] = sum;"
+        );
+        profile(&wgsl("", 256, &body), "--threads 1Mi --fill rand --gpu a40")["kernels"][0]["predictions"][0]["seconds"]
+            .as_f64()
+            .unwrap()
+    };
+    assert_near(seconds(12_345), seconds(0), 0.05);
+}
+
+#[test]
 fn a_profile_has_each_gpu_by_line_and_says_that_it_is_predicted() {
     let copy = wgsl("", 256, "let value = x[id.x];\ny[id.x] = value;");
     let found = profile(&copy, "--threads 1Mi --fill rand --gpu small.toml,RX-6900-XT,m1,mi210");
@@ -207,6 +224,10 @@ fn each_rule_for_speed_finds_its_kernel_and_spares_the_mended_one() {
         format!("var sum = 0.0; for (var i = 0u; i < {count}; i++) {{ {term} }} y[id.x] = sum;")
     };
     let triples = |index: &str| format!("for (var i = 0u; i < 3u; i++) {{ y[id.x + 4096u * i] = x[{index}]; }}");
+    let arm = |value: &str| format!("case {value}: {{ sum = sin(sum + x[id.x] * f32(i) + {}.0); }}", value.len());
+    let arms = |selector: &str| {
+        sum("100u", &format!("switch {selector} % 4u {{ {} }}", ["0", "1u", "0x2", "default"].map(arm).concat()))
+    };
     let cases = [
         (
             "atomic-contention",
@@ -222,6 +243,7 @@ fn each_rule_for_speed_finds_its_kernel_and_spares_the_mended_one() {
         ),
         ("small-grid", 1, sum("4000u", "sum += x[i * 256u + lane];"), sum("4u", "sum += x[i * 256u + lane];")),
         ("reuse", 16, sum("64u", "sum += x[id.x + i];"), sum("64u", "sum += x[id.x + 4096u * i];")),
+        ("divergence", 16, arms("lane"), arms("lane / 32u")),
         // The caches make up for the second, whose loads together use every byte.
         ("uncoalesced", 16, triples("id.x * 24u + 8u * i"), triples("id.x * 3u + i")),
     ];

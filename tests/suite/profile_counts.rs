@@ -37,7 +37,7 @@ fn the_transposes_match_nsight_compute() {
 fn the_other_case_studies_have_the_faults_that_they_claim() {
     let all = |name| study(name).iter().map(rules).collect::<Vec<_>>();
     assert_eq!(all("reduction"), [vec!["bank-conflict"], vec![]]);
-    assert_eq!(all("sgemm"), [vec!["uncoalesced"], vec![], vec![], vec![]]);
+    assert_eq!(all("sgemm"), [vec!["uncoalesced"; 2], vec!["reuse"], vec![], vec![]]);
     assert_eq!(all("stencil"), [[""; 0]; 3]);
     let products = study("sgemm");
     assert_eq!([0, 1].map(|variant| sectors_each(products[variant].counts("a", Op::Load))), [32.0, 1.0]);

@@ -45,7 +45,7 @@ fn main(ids: Ids) {
 }";
 
 #[test]
-fn structs_matrices_pointers_calls_and_control_flow_are_all_traced() {
+fn structs_matrices_pointers_calls_and_control_flow_are_all_counted() {
     let gpu = gpu();
     let mut table = gpu.alloc::<u32>((16 + 80 * 64) / 4).unwrap();
     let launch =

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Folder, assert_says};
+use crate::support::{Folder, arrays, assert_says, kernel};
 
 /// Doubles `x`. The invocations of a workgroup are `STRIDE` apart, and each takes `ITEMS` elements.
 const DOUBLE: &str = "
@@ -48,6 +48,17 @@ fn variants_that_race_differ_or_do_not_compile_are_dropped() {
     assert_eq!(sets(&ranking["variants"]), json!([{"ITEMS": 1, "STRIDE": 1}]));
     assert_eq!(ranking["dropped"].as_array().unwrap().len(), 3);
     assert_eq!(tune("--set STRIDE=0,2 --define ITEMS=1").code, 1);
+}
+
+#[test]
+fn neither_a_large_total_nor_coming_first_saves_a_wrong_variant() {
+    let dropped = |value: &str, values: &str| {
+        let declarations = format!("override V: f32; {}", arrays(&[("x", "f32"), ("y", "f32")]));
+        let folder = Folder::new().with("k.wgsl", kernel(&declarations, 64, &format!("y[id.x] = {value};")));
+        sets(&folder.run(&format!("tune k.wgsl --threads 256 --fill rand --set V={values} --json -")).json()["dropped"])
+    };
+    assert_eq!(dropped("select(select(x[id.x], 0.0, V == 2.0), 1e7 + V, id.x == 0u)", "0,1,2"), json!([{"V": 2}]));
+    assert_eq!(dropped("sqrt(x[id.x] - 2.0 * V)", "1,0"), json!([{"V": 1}]));
 }
 
 #[test]

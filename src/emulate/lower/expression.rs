@@ -72,7 +72,7 @@ impl Lowering<'_> {
     fn construct(
         &mut self,
         expression: &Expression,
-        part: fn(&mut Self, Handle<Expression>) -> Result<Rc<[Value]>>,
+        part: impl Fn(&mut Self, Handle<Expression>) -> Result<Rc<[Value]>>,
     ) -> Result<Option<Rc<[Value]>>> {
         Ok(Some(match *expression {
             Expression::Literal(literal) => [self.literal(literal)?].into(),

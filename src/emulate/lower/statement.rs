@@ -143,12 +143,15 @@ impl Lowering<'_> {
     }
 
     fn switch(&mut self, selector: Handle<Expression>, cases: &[SwitchCase]) -> Result<()> {
+        let span = self.span;
         let selector = self.scalar(selector)?;
         let outer = self.control;
         let before = self.exits;
         let block = self.nested(|this| {
             // naga writes a case of several values as empty ones that fall through to it.
             for group in cases.split_inclusive(|case| !case.fall_through) {
+                // All arms are chosen by the one condition.
+                this.span = span;
                 let matches = group.iter().map(|case| this.matches(selector, case.value, cases));
                 let matches = matches.collect::<Result<Vec<_>>>()?;
                 let mut is_chosen = this.fold(BinaryOperator::InclusiveOr, &matches)?;

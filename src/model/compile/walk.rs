@@ -148,6 +148,10 @@ impl Walk<'_> {
             Instruction::Pick { target, index, options } => {
                 state[self.slot(*target)] = Some(self.pick(&state, *index, options));
             }
+            Instruction::Clear { variable } if self.slots_of(*variable).is_empty() => {
+                let stores = self.program.variables[*variable].bytes.div_ceil(super::WIDEST_ACCESS_BYTES.into());
+                self.graph.effect(Kind::Work(Operations::other(stores as f64)), Vec::new());
+            }
             Instruction::Clear { variable } => state[self.slots_of(*variable)].fill(Some(Value::default())),
             Instruction::Access(access) => self.access(access, &mut state),
             Instruction::Subgroup(instruction) => {

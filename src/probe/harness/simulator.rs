@@ -103,7 +103,7 @@ impl Simulator {
         }
         let warm_up = warm_up.map(|warm_up| self.placed_like(warm_up, dispatch, &inputs)).transpose()?;
         let work = (WORK_AN_SM * u64::from(self.model.sms)).max(LEAST_WORK);
-        let limit = WorkLimit { work, a_group: Allowance::within(None) };
+        let limit = WorkLimit { work, a_group: Allowance::within(None), longest_group: None };
         let earlier = warm_up.as_ref().map(|warm_up| (&warm_up.program, &warm_up.inputs));
         let demand =
             thread_pool()?.install(|| Demand::after(earlier, &program, &inputs, &self.model, caches, limit))?;
@@ -115,7 +115,7 @@ impl Simulator {
 
     /// `warm_up`, with the buffers that it shares with `timed` at the same addresses.
     fn placed_like(&self, warm_up: &Dispatch, timed: &Dispatch, timed_inputs: &Resources) -> Result<Lowered> {
-        let Lowered { inputs: own, steering, .. } = self.lowered(warm_up)?;
+        let own = self.lowered(warm_up)?.inputs;
         let mut inputs = Resources { memories: timed_inputs.memories.clone(), ..own.clone() };
         for (binding, resource) in inputs.bindings.iter_mut().zip(&warm_up.bindings) {
             let Binding::Buffer { memory, .. } = binding else { continue };
@@ -123,9 +123,12 @@ impl Simulator {
                 (BoundResource::Buffer(own), BoundResource::Buffer(other)) => own.shares_allocation(other),
                 _ => false,
             };
-            match timed.bindings.iter().position(is_same).filter(|_| !steering.contains(memory)) {
-                Some(slot) => *binding = timed_inputs.bindings[slot],
-                None => {
+            match timed.bindings.iter().position(is_same).map(|slot| timed_inputs.bindings[slot]) {
+                Some(Binding::Buffer { memory: shared, .. }) => {
+                    inputs.memories[shared] = Arc::clone(&own.memories[*memory]);
+                    *memory = shared;
+                }
+                _ => {
                     inputs.memories.push(Arc::clone(&own.memories[*memory]));
                     *memory = inputs.memories.len() - 1;
                 }

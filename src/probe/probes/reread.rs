@@ -106,7 +106,9 @@ pub(crate) fn by_working_set(context: &mut Context<'_>) -> Result<()> {
     let mut inner_bytes = 0;
     for cache in levels.steps() {
         let id = cache.id("bandwidth");
-        match set_for(settings, cache.bytes, cache.bytes_low, inner_bytes) {
+        // Each half of a split cache keeps its own copy of what every SM reads.
+        let copies = 1 + u64::from(cache.far_latency.is_some());
+        match set_for(settings, cache.bytes / copies, cache.bytes_low, inner_bytes) {
             _ if !levels.caches.contains(&cache) => {}
             Some(set_bytes) => context.adopt(&id, &curve, curve.at(set_bytes)),
             None => context.skip(&id, "the cache before it would serve too many of its reads"),

@@ -58,16 +58,17 @@ impl Adviser<'_> {
                 && 4 * scattered_sectors >= 3 * counts.ideal_sectors
         };
         let scattered_bytes = |tally: &Tally| tally.scattered_sectors * sector_bytes;
-        let is_absorbed = |sites: &Vec<usize>| {
-            let gain =
-                |forecast: &Forecast<'_>| forecast.full_size.gain_in_memory(&Remedy::SideBySide(sites), forecast.model);
-            self.forecast.is_some_and(|forecast| gain(forecast) < LEAST_UNABSORBED_GAIN)
-        };
         let variables = self.by_variable(is_scattered, scattered_bytes);
-        // One variable's cost may hide behind another's, and then neither would gain alone.
-        let is_hidden = !is_absorbed(&variables.concat()) && variables.iter().all(is_absorbed);
+        let all = variables.concat();
+        // One variable's cost may hide behind another's, so each is also judged as if the others were mended.
+        let is_absorbed = |sites: &Vec<usize>, forecast: &Forecast<'_>| {
+            let gain = |sites: &[usize]| forecast.full_size.gain_in_memory(&Remedy::SideBySide(sites), forecast.model);
+            let others = Vec::from_iter(all.iter().copied().filter(|site| !sites.contains(site)));
+            gain(sites).max(gain(&all) / gain(&others)) < LEAST_UNABSORBED_GAIN
+        };
         let unabsorbed =
-            Vec::from_iter(variables.into_iter().filter(|sites| is_hidden || !is_absorbed(sites))).concat();
+            variables.iter().filter(|sites| !self.forecast.is_some_and(|forecast| is_absorbed(sites, forecast)));
+        let unabsorbed = Vec::from_iter(unabsorbed.flatten().copied());
         let all_bytes = total(MemorySpace::Global).moved_bytes;
         findings.extend(self.wasteful(|site| unabsorbed.contains(&site), scattered_bytes, all_bytes, uncoalesced));
 

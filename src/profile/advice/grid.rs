@@ -37,11 +37,12 @@ impl Adviser<'_> {
     pub(super) fn low_occupancy(&self, occupancy: &Occupancy) -> Option<Finding> {
         let threads = occupancy.block.threads;
         let lanes = self.subject.arch.lanes;
-        let is_alone = self.subject.groups == [1; 3];
-        let filled = if is_alone { 1.0 } else { f64::from(threads) / f64::from(threads.next_multiple_of(lanes)) };
+        let filled = f64::from(threads) / f64::from(threads.next_multiple_of(lanes));
+        // A lone workgroup is seldom small by mistake, as when one invocation finishes a sum.
+        let counted_share = if self.subject.groups == [1; 3] { 1.0 } else { filled };
         let message = match &occupancy.reason {
             Some(reason) => format!("this kernel cannot launch on {}: {reason}", occupancy.arch),
-            None if occupancy.occupancy * filled >= LEAST_OCCUPANCY => return None,
+            None if occupancy.occupancy * counted_share >= LEAST_OCCUPANCY => return None,
             None => format!(
                 "workgroups of {threads} with {} of shared memory fill {:.0}% of an SM's lanes ({} of {} warps), too few to hide latency",
                 Bytes(occupancy.block.shared_bytes.into()),

@@ -30,10 +30,12 @@ pub(crate) fn first_difference(scalar: Option<Scalar>, outputs: [&[u8]; 2]) -> O
         let unequal = pairs().filter(|((one, other), _)| one != other);
         unequal.map(|(pair, offset_bytes)| (offset_bytes, <[_; 2]>::from(pair).map(|bytes| number(bits(bytes)))))
     };
-    // A sum that nearly cancels is as uncertain as its terms, for which the other results stand.
-    let magnitudes = changed().map(|(_, [expected, _])| expected.abs()).filter(|magnitude| magnitude.is_finite());
-    let (sum, count) = magnitudes.fold((0.0, 0_u64), |(sum, count), magnitude| (sum + magnitude, count + 1));
-    let typical = sum / count.max(1) as f64;
+    // A sum that cancels is as uncertain as its terms are large. The median, so that one total does not hide the rest.
+    let mut magnitudes =
+        Vec::from_iter(changed().map(|(_, [expected, _])| expected.abs()).filter(|magnitude| magnitude.is_finite()));
+    let middle = magnitudes.len().saturating_sub(1) / 2;
+    let typical =
+        if magnitudes.is_empty() { 0.0 } else { *magnitudes.select_nth_unstable_by(middle, f64::total_cmp).1 };
     changed().find(|(_, [expected, found])| {
         let is_close = tolerance > 0.0 && (expected - found).abs() <= tolerance * typical.max(expected.abs());
         !(is_close || (expected.is_nan() && found.is_nan()))
