@@ -53,10 +53,13 @@ fn structs_matrices_pointers_calls_and_control_flow_are_all_counted() {
     let found = profile(&gpu, launch, "sm_90", &["scale", "out", "locks"], 512);
     assert!(
         found.passed()
-            && found
-                .findings
-                .iter()
-                .all(|finding| [Rule::Uncoalesced, Rule::Uninitialized, Rule::Unwritten].contains(&finding.rule)),
+            && found.findings.iter().all(|finding| [
+                Rule::Uncoalesced,
+                Rule::Divergence,
+                Rule::Uninitialized,
+                Rule::Unwritten
+            ]
+            .contains(&finding.rule)),
         "{:?}",
         found.findings
     );

@@ -13,6 +13,7 @@ use super::record::Record;
 use super::watch::Watch;
 
 const PAGE_GRAINS: usize = 1 << 13;
+const WORD_GRAINS: usize = u64::BITS as usize;
 /// Pages are packed once more than this many are open, which is 64 MiB.
 const MOST_OPEN_PAGES: usize = 1 << 10;
 /// A page with more runs than this would shrink too little.
@@ -77,13 +78,17 @@ impl Records {
         &page.open.get_or_init(|| page.unpacked())[grain % PAGE_GRAINS]
     }
 
-    /// Whether each grain has a record, in order.
-    fn touched(&self) -> impl Iterator<Item = bool> {
-        let is_set =
-            |records: &[AtomicU64; PAGE_GRAINS]| records.each_ref().map(|record| record.load(Relaxed) != 0).to_vec();
-        self.0
-            .iter()
-            .flat_map(move |page| page.open.get().map_or_else(|| is_set(&page.unpacked()), |open| is_set(open)))
+    /// A bit for each grain that has a record.
+    fn touched(&self) -> Vec<u64> {
+        let mut words = vec![0; self.0.len() * PAGE_GRAINS / WORD_GRAINS];
+        words.par_chunks_mut(PAGE_GRAINS / WORD_GRAINS).zip(&self.0).for_each(|(words, page)| {
+            let unpacked = page.open.get().is_none().then(|| page.unpacked());
+            let Some(records) = unpacked.as_ref().or(page.open.get()) else { return };
+            for (word, records) in words.iter_mut().zip(records.chunks(WORD_GRAINS)) {
+                *word = records.iter().rev().fold(0, |bits, record| bits << 1 | u64::from(record.load(Relaxed) != 0));
+            }
+        });
+        words
     }
 }
 
@@ -127,9 +132,14 @@ impl LaunchRecords {
         elements: u64,
     ) -> impl Iterator<Item = u64> {
         watch.sites[site].iter().flat_map(move |watched| {
-            let mut touched = self.shadows[watched.shadow].touched().skip(watched.first_grain(0));
+            let touched = self.shadows[watched.shadow].touched();
+            let is_touched = move |grain: usize| {
+                touched.get(grain / WORD_GRAINS).is_some_and(|word| word >> (grain % WORD_GRAINS) & 1 == 1)
+            };
+            let first = watched.first_grain(0);
             let grains = stride_bytes.div_ceil(1 << watched.grain_bits) as usize;
-            (0..elements).filter(move |_| touched.by_ref().take(grains).filter(|is_touched| *is_touched).count() == 0)
+            (0..elements)
+                .filter(move |element| !(0..grains).any(|grain| is_touched(first + *element as usize * grains + grain)))
         })
     }
 }
@@ -149,7 +159,11 @@ mod tests {
             (0..PAGE_GRAINS).for_each(|grain| records.cell(grain).store(record(grain as u64), Relaxed));
             records.0[0].pack();
             assert_eq!(records.0[0].open.get().is_none(), is_packed);
-            assert!(records.touched().zip(0..).all(|(is_touched, grain)| is_touched == (record(grain) != 0)));
+            let touched = records.touched();
+            assert!(
+                (0..PAGE_GRAINS)
+                    .all(|grain| (touched[grain / 64] >> (grain % 64) & 1 == 1) == (record(grain as u64) != 0))
+            );
             assert!((0..PAGE_GRAINS).all(|grain| records.cell(grain).load(Relaxed) == record(grain as u64)));
         }
     }
