@@ -147,8 +147,8 @@ impl Graph {
         let steering = backward.reach(indices.chain(&self.conditions).copied(), ANY);
         let written = program.written_memories();
         for (variable, contents) in program.variables.iter_mut().zip(&self.contents) {
-            let Storage::Bound { memory, .. } = variable.storage else { continue };
             variable.steers = steering.has(*contents);
+            let Storage::Bound { memory, .. } = variable.storage else { continue };
             program.is_steered_by_outputs |= variable.steers && written.contains(&memory);
         }
     }

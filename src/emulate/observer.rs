@@ -60,6 +60,10 @@ pub(crate) trait Observer {
     /// The innermost loop has done this many iterations.
     fn end_iteration(&mut self, _iterations: u64) {}
     fn end_loop(&mut self, _work: u64) {}
+    /// Whether it cares about a site. A machine that runs for traffic alone may pass over any other.
+    fn watches(&self, _site: usize) -> bool {
+        true
+    }
     /// For counting.
     fn traffic(&mut self, _request: &Request<'_>) {}
     /// For checking against other accesses.

@@ -58,7 +58,7 @@ pub(crate) struct TrackedVariable {
     pub(crate) texels: Option<([u32; 3], u32)>,
     /// The type of all its numbers, if they are alike.
     pub(crate) scalar: Option<Scalar>,
-    /// Whether it is bound, and an index or a condition can depend on what it holds.
+    /// Whether an index or a condition can depend on what it holds.
     pub(crate) steers: bool,
 }
 

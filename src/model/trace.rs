@@ -84,6 +84,10 @@ pub(super) fn is_cached(setup: &Setup<'_>, site: usize) -> bool {
 }
 
 impl Observer for Recorder<'_> {
+    fn watches(&self, site: usize) -> bool {
+        is_cached(self.setup, site)
+    }
+
     fn straight_line(&mut self, block: BlockId, position: usize, _active: &Mask) {
         self.stretch = self.setup.code.stretch_at(block, position);
     }
@@ -116,7 +120,7 @@ impl Observer for Recorder<'_> {
 
     fn traffic(&mut self, request: &Request<'_>) {
         let Setup { program, model, code, .. } = self.setup;
-        if !is_cached(self.setup, request.site) {
+        if !self.watches(request.site) {
             return;
         }
         let site = &program.sites[request.site];

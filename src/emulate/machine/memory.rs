@@ -136,6 +136,17 @@ impl Machine<'_> {
     }
 
     pub(super) fn access(&mut self, access: &Access, active: &Mask, observer: &mut dyn Observer) -> Result<(), Stop> {
+        let variable = &self.program.variables[access.variable];
+        let is_bound = matches!(variable.storage, Storage::Bound { .. });
+        let is_needed = match access.transfer {
+            _ if !self.is_for_traffic => true,
+            // Another variable may be bound to the same memory.
+            Transfer::Store(_) | Transfer::Atomic { .. } if is_bound => self.program.is_steered_by_outputs,
+            _ => variable.steers,
+        };
+        if !is_needed && !access.site.is_some_and(|site| observer.watches(site)) {
+            return Ok(());
+        }
         let mut discarded = Mask::default();
         if let Some(kept) = access.kept {
             discarded = *active;
@@ -153,12 +164,9 @@ impl Machine<'_> {
                 observer.ordering(&request);
             }
         }
-        let is_bound = matches!(self.program.variables[access.variable].storage, Storage::Bound { .. });
-        let is_idle = is_bound && self.is_for_traffic && !self.program.is_steered_by_outputs;
         match &access.transfer {
             Transfer::Nothing => {}
-            Transfer::Store(_) | Transfer::Atomic { .. } if is_idle => {}
-            Transfer::Load(_) if is_idle && !self.program.variables[access.variable].steers => {}
+            _ if !is_needed => {}
             Transfer::Load(fields) => {
                 fields.iter().for_each(|field| load(view, field, &mut self.registers, active, inside))
             }

@@ -41,12 +41,20 @@ impl Page {
             .packed
             .iter()
             .flat_map(|run| (0..run.len).map(|index| run.first.wrapping_add(run.step.wrapping_mul(index.into()))));
+        // Fresh memory that is read before it is written faults twice, and the second time stops every other thread.
+        std::hint::black_box(&mut *records).iter_mut().for_each(|record| *record.get_mut() = 0);
         records.iter_mut().zip(values).for_each(|(record, value)| *record.get_mut() = value);
         records
     }
 
+    /// One that was opened again is likely to be in every round, as in a transpose, and packing it would only take time.
+    fn is_worth_packing(&self) -> bool {
+        self.open.get().is_some() && !self.is_irregular && self.packed.is_empty()
+    }
+
     fn pack(&mut self) {
-        let Some(records) = self.open.get_mut().filter(|_| !self.is_irregular) else { return };
+        let is_worthwhile = self.is_worth_packing();
+        let Some(records) = self.open.get_mut().filter(|_| is_worthwhile) else { return };
         let mut runs: Vec<Run> = Vec::new();
         let mut previous = 0;
         for record in records.iter_mut() {
@@ -108,7 +116,7 @@ impl LaunchRecords {
 
     pub(in crate::profile) fn pack_if_large(&mut self) {
         let pages = self.shadows.iter().flat_map(|records| &records.0);
-        if pages.filter(|page| page.open.get().is_some() && !page.is_irregular).count() > MOST_OPEN_PAGES {
+        if pages.filter(|page| page.is_worth_packing()).count() > MOST_OPEN_PAGES {
             self.shadows.iter_mut().for_each(|records| records.0.par_iter_mut().for_each(Page::pack));
         }
     }
