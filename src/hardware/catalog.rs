@@ -24,6 +24,9 @@ const FIT: &str = include_str!("../../gpus/fit.toml");
 /// What tells of one GPU, and so does not pass to another that is like it.
 const OWN_KEYS: [&str; 3] = ["name", "adapters", "is_validated"];
 
+/// In an adapter's name, these mark another chip than the same name without them.
+const OTHER_CHIP_WORDS: [&str; 7] = ["ti", "super", "pro", "max", "ultra", "laptop", "ada"];
+
 /// Every number lies in this range, so that no time comes out infinite.
 const PLAUSIBLE: std::ops::Range<f64> = 1e-3..1e12;
 
@@ -196,15 +199,14 @@ impl GpuModel {
         let words = words_of(&name);
         let named =
             Self::built_in().iter().flat_map(|model| model.adapters.iter().map(move |product| (model, product)));
-        let matching = named.filter(|(_, product)| names_product(&words, &product.to_lowercase()));
-        let (model, product) = matching.max_by_key(|(_, product)| product.len())?;
-        // These mark another chip of the same family.
-        let is_relative = |word: &&str| {
-            ["ti", "super", "pro", "max", "ultra", "laptop", "ada"].contains(word)
-                && words.first() != Some(&"amd")
-                && !product.to_lowercase().contains(word)
-        };
-        (!words.iter().any(is_relative)).then_some(model)
+        let matching = named.filter(|(_, product)| {
+            let product = product.to_lowercase();
+            // Radeon's "PRO" names a range, and not another chip.
+            let is_other_chip =
+                |word: &&str| OTHER_CHIP_WORDS.contains(word) && !product.contains(word) && !name.contains("radeon");
+            names_product(&words, &product) && !words.iter().any(is_other_chip)
+        });
+        matching.max_by_key(|(_, product)| product.len()).map(|(model, _)| model)
     }
 
     /// A built-in GPU of `arch`, or else a recent one of its maker's.
@@ -258,7 +260,7 @@ mod tests {
             ("banks = 33", "`banks` must be"),
             ("arch = 'z80'", "`z80` is not a known architecture"),
         ] {
-            let error = GpuModel::from_toml(&format!("like = 'a40'\n{line}"), "").unwrap_err();
+            let error = GpuModel::from_toml(&format!("like = 'a40'\n{line}"), "mine").unwrap_err();
             assert!(error.0.contains(says), "{line}: {error}");
         }
         assert!(GpuModel::from_toml("sms = 3", "").unwrap_err().0.contains("like = "));

@@ -38,7 +38,7 @@ fn the_other_case_studies_have_the_faults_that_they_claim() {
     let all = |name| study(name).iter().map(rules).collect::<Vec<_>>();
     assert_eq!(all("reduction"), [vec!["bank-conflict"], vec![]]);
     assert_eq!(all("sgemm"), [vec!["uncoalesced"; 2], vec!["reuse"], vec![], vec![]]);
-    assert_eq!(all("stencil"), [[""; 0]; 3]);
+    assert_eq!(all("stencil"), [vec!["reuse"], vec!["reuse"], vec![]]);
     let products = study("sgemm");
     assert_eq!([0, 1].map(|variant| sectors_each(products[variant].counts("a", Op::Load))), [32.0, 1.0]);
     let loads = products.iter().map(|profile| profile.counts("b", Op::Load).requests).collect::<Vec<_>>();

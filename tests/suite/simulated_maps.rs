@@ -9,7 +9,7 @@ use crate::support::{Folder, assert_says, fixture};
 const SHAPES: [&str; 3] = [
     "like = 'a40'\nsms = 6\nl1.bytes = 49_152\nl2.bytes = 1_572_864\nl2.gb_per_s = 180\ndram.gb_per_s = 40",
     "like = 'rx6900xt'\nsms = 4\nl2.bytes = 1_310_720\nl2.gb_per_s = 200\nl3.bytes = 25_165_824\nl3.gb_per_s = 80\ndram.gb_per_s = 25",
-    "like = 'm1'\nsms = 3\nbanks = 16\nl2.bytes = 262_144\nl2.gb_per_s = 60\nl3.bytes = 6_291_456\nl3.gb_per_s = 30\ndram.gb_per_s = 12",
+    "like = 'm1'\nsms = 3\nbanks = 16\nl2.bytes = 262_144\nl2.latency_cycles = 150\nl2.gb_per_s = 60\nl3.bytes = 6_291_456\nl3.gb_per_s = 30\ndram.gb_per_s = 12",
 ];
 
 fn figure(map: &Value, id: &str) -> f64 {
@@ -24,7 +24,7 @@ fn assert_within(factor: f64, found: f64, expected: f64) {
 }
 
 fn finds_its_own_figures(shape: &str) {
-    let model = GpuModel::from_toml(shape, "").unwrap();
+    let model = GpuModel::from_toml(shape, "small").unwrap();
     let map = Folder::new().with("gpu.toml", shape).run("probe --gpu gpu.toml --json -").json();
     let ids = ["launch.multiprocessors", "launch.warp_size", "shared.banks", "cache.line.bytes", "cache.sector.bytes"];
     let counts = [model.sms, model.architecture().lanes, model.banks, model.l1.line_bytes, model.l1.sector_bytes];
