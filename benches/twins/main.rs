@@ -65,7 +65,8 @@ fn print_rows(trials: &[Trial], fit: Fit) {
         units.sort_by(|a, b| b.share.total_cmp(&a.share));
         let units =
             Vec::from_iter(units.iter().take(3).map(|unit| format!("{:?} {:.0}%", unit.unit, 100.0 * unit.share)));
-        let (predicted, ratio) = (trial.predicted(fit), trial.ratio(fit));
+        let predicted = trial.predicted(fit);
+        let ratio = trial.ratio(fit);
         println!(
             "| {id} | {gpu} | {quantity} | {measured:.3e} | {predicted:.3e} | {ratio:.2} | {} |",
             units.join(", ")

@@ -13,6 +13,7 @@ mod hierarchy;
 mod prediction;
 mod remedy;
 mod requests;
+mod sampling;
 mod setup;
 mod timing;
 mod trace;

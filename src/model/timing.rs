@@ -131,7 +131,11 @@ impl Demand {
             + (1.0 - overhead) * traffic.l2_write_bytes;
         let reading = traffic.l2_read_bytes / (model.l2.gb_per_s * GB);
         let writing = charged_bytes / (model.l2.write_gb_per_s * GB);
-        let through_port = traffic.l2_read_bytes.max(traffic.l2_write_bytes) / PORT_BYTES * busiest_sm_seconds;
+        // The SMs together can always take what the model says that L2 gives.
+        let share_bytes =
+            model.l2.gb_per_s.max(model.l2.write_gb_per_s) * GB / (f64::from(model.sms) * model.clock_mhz * 1e6);
+        let port_bytes = PORT_BYTES.max(share_bytes);
+        let through_port = traffic.l2_read_bytes.max(traffic.l2_write_bytes) / port_bytes * busiest_sm_seconds;
         norm(model.fit.throughput_exponent, [reading, writing]).max(through_port)
     }
 

@@ -108,7 +108,8 @@ impl Observer for Recorder<'_> {
         if let Some((_, before)) = self.open_loops.pop()
             && std::mem::replace(&mut self.weight, before) != before
         {
-            self.trace.events.push(TraceEvent::Cut);
+            // The rest of the wave must have its last iteration before the caches age.
+            self.trace.events.extend([TraceEvent::Wait, TraceEvent::Cut]);
         }
     }
 

@@ -1,7 +1,7 @@
 //! Sends workgroups through the caches, in the order that a GPU would run them.
 //!
 //! A large launch is followed until the last cache has filled, and then for as long again. That later part stands for
-//! the rest. Long workgroups have their outer loops cut short, so that whole waves still meet in the caches.
+//! the rest.
 
 use std::collections::VecDeque;
 
@@ -9,17 +9,14 @@ use super::census::Census;
 use super::demand::CacheState;
 use super::hierarchy::{Contention, Hierarchy, Traffic};
 use super::requests::{CacheLine, MemoryMap};
+use super::sampling::{SamplingPlan, WANTED_WAVES};
 use super::setup::{Runner, Setup};
-use super::trace::{Cuts, Recorder, Trace, TraceEvent, is_cached};
+use super::trace::{Recorder, Trace, TraceEvent, is_cached};
 use crate::emulate::{MemorySpace, Op};
 use crate::gpu::Result;
 
-/// What one line costs to record and to simulate, in the emulator's units of work.
-const LINE_WORK: f64 = 100.0;
-/// Loops are cut until this many waves can be afforded: half to warm the caches, and half to count.
-const WANTED_WAVES: u64 = 4;
-/// A loop is worth cutting if it holds this share of the work.
-const LEAST_CUT_SHARE: f64 = 0.2;
+/// Workgroups that wait more often than this keep in step, since the leader misses and those behind it hit.
+const MOST_STAGGERED_STEPS: usize = 64;
 /// Accesses that only later parts of the grid reach are followed there, in up to this many places.
 const MOST_FURTHER_WINDOWS: usize = 3;
 /// Workgroups are emulated ahead in batches of about this much work.
@@ -55,67 +52,6 @@ impl Simulation {
         self.hottest = self.hottest.into_iter().chain(later.hottest.filter(is_new)).max_by(|a, b| a.0.total_cmp(&b.0));
         let pairs = self.traffic.iter_mut().zip(later.traffic).chain(self.awaited.iter_mut().zip(later.awaited));
         pairs.filter(|(own, _)| own.requests == 0.0).for_each(|(own, later)| *own = later);
-    }
-}
-
-struct SamplingPlan {
-    cuts: Cuts,
-    /// What a workgroup costs with them.
-    group_work: f64,
-    affordable_groups: u64,
-    may_stop_early: bool,
-}
-
-/// By loop, and then for the whole workgroup: the work that is left if each loop runs only `shares` of its iterations.
-fn work_left(census: &Census, shares: &[f64]) -> Vec<f64> {
-    let mut work = Vec::from_iter(census.loops.iter().map(|runs| runs.work).chain([census.work]));
-    // Inner loops come first.
-    for (index, runs) in census.loops.iter().enumerate() {
-        work[index] *= shares[index];
-        work[runs.outer.unwrap_or(census.loops.len())] -= runs.work - work[index];
-    }
-    work
-}
-
-impl SamplingPlan {
-    fn new(setup: &Setup<'_>, census: &Census, most_work: u64) -> Self {
-        let lines: f64 = census.sites.iter().map(|requests| requests.lines).sum();
-        let with_lines = 1.0 + lines * LINE_WORK / census.work;
-        let allowed_work = most_work as f64 / with_lines / setup.groups().min(WANTED_WAVES * setup.wave()) as f64;
-        let count = census.loops.len();
-        let iterations = |index: usize| census.loops[index].iterations / census.loops[index].starts;
-        // The later half must last while a lane walks through a whole sector, word by word or tile by tile.
-        let sector_words = u64::from(setup.model.l1.sector_bytes.max(setup.model.dram.fetch_bytes) / 4);
-        let fewest = |index| match census.loops.iter().any(|runs| runs.outer == Some(index)) {
-            true => (sector_words / 4).max(4),
-            false => 2 * sector_words,
-        };
-        let mut cuts = Cuts { most_iterations: vec![u64::MAX; count], weights: vec![1.0; count] };
-        let mut shares = vec![1.0; count];
-        loop {
-            let work = work_left(census, &shares);
-            let halved = |index: usize| ((iterations(index) * shares[index] / 2.0) as u64).next_power_of_two();
-            let outer_share = |index: usize| {
-                let outer = |index: &usize| census.loops[*index].outer;
-                std::iter::successors(outer(&index), outer).map(|outer| shares[outer]).product::<f64>()
-            };
-            let can_cut = |index: &usize| {
-                work[*index] * outer_share(*index) >= LEAST_CUT_SHARE * work[count] && halved(*index) >= fewest(*index)
-            };
-            let Some(index) = (0..count).rfind(can_cut).filter(|_| work[count] > allowed_work) else {
-                let group_work = work[count] * with_lines;
-                let affordable_groups = ((most_work as f64 / group_work) as u64).max(1);
-                return Self { cuts, group_work, affordable_groups, may_stop_early: most_work < u64::MAX };
-            };
-            let kept = halved(index).min(cuts.most_iterations[index] / 2);
-            cuts.most_iterations[index] = kept;
-            cuts.weights[index] = (2.0 * iterations(index) / kept as f64 - 1.0).max(1.0) as f32;
-            shares[index] = kept as f64 / iterations(index);
-        }
-    }
-
-    fn has_cuts(&self) -> bool {
-        self.cuts.weights.iter().any(|weight| *weight > 1.0)
     }
 }
 
@@ -175,7 +111,8 @@ pub(super) fn simulate(
         simulation = Replay::new(setup, memory, &plan, caches)?.run(true)?;
     }
     // One that waits for earlier workgroups can only be followed from its start.
-    for _ in 0..if setup.program.needs_order { 0 } else { MOST_FURTHER_WINDOWS } {
+    let further_windows = if setup.program.needs_order { 0 } else { MOST_FURTHER_WINDOWS };
+    for _ in 0..further_windows {
         let Some(first_group) = simulation.first_gap(setup, census) else { break };
         caches.start_launch();
         simulation.fill_gaps_from(Replay::new(setup, memory, &plan, caches)?.starting_at(first_group).run(true)?);
@@ -264,7 +201,8 @@ impl<'a, 'm> Replay<'a, 'm> {
         }
         // Over many waves, the workgroups of one SM come to start at even distances.
         let is_staggered = self.setup.groups() >= WANTED_WAVES * self.setup.wave() && !self.plan.has_cuts();
-        let life = slots[0].as_ref().filter(|_| is_staggered).map_or(0, |first| first.trace.steps());
+        let life = slots[0].as_ref().map(|first| first.trace.steps());
+        let life = life.filter(|steps| is_staggered && *steps <= MOST_STAGGERED_STEPS).unwrap_or(0);
         let first_tick = |slot: usize| slot / sms * life / self.setup.resident as usize;
         let first_ticks = Vec::from_iter((0..slots.len()).map(first_tick));
         let mut busy = Vec::from_iter(0..slots.len());

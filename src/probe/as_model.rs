@@ -48,7 +48,6 @@ impl Map {
         }
         model.l2.bytes = l2.bytes;
         model.l2.latency_cycles = l2.latency * cycles_a_ns;
-        model.l2.far_latency_cycles = l2.far_latency.map(|ns| ns * cycles_a_ns);
         model.l2.parts = 1 + u32::from(l2.far_latency.is_some());
         model.l2.gb_per_s = bandwidth(l2).ok_or_else(|| lacking(&format!("`{}`", l2.id("bandwidth"))))?;
         model.l2.write_gb_per_s *= model.l2.gb_per_s / base.l2.gb_per_s;
@@ -60,6 +59,10 @@ impl Map {
         model.dram.write_ratio = write / read;
         model.dram.mixed_ratio = (copy * (read.recip() + write.recip()) / 2.0).min(1.0);
         model.dram.latency_cycles = cycles("global.latency").unwrap_or(model.dram.latency_cycles);
+        // On the map's second plateau, half of the loads hit in the far part and half reach DRAM.
+        let far_cycles =
+            |plateau_ns: f64| (2.0 * plateau_ns * cycles_a_ns - model.dram.latency_cycles).max(model.l2.latency_cycles);
+        model.l2.far_latency_cycles = l2.far_latency.map(far_cycles);
         model.with_source_of_changes(&base, "from its map")
     }
 

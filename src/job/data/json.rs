@@ -38,7 +38,8 @@ pub fn encode(json: &Json, layout: &Layout) -> Result<Vec<u8>> {
 
 fn put(json: &Json, layout: &Layout, offset: usize, bytes: &mut Vec<u8>, path: &str) -> Result<()> {
     let at = || if path.is_empty() { String::new() } else { format!("at `{}`: ", path.trim_start_matches('.')) };
-    let (wgsl, reach) = (&layout.wgsl, |bytes: &mut Vec<u8>, end: usize| bytes.resize(bytes.len().max(end), 0));
+    let wgsl = &layout.wgsl;
+    let reach = |bytes: &mut Vec<u8>, end: usize| bytes.resize(bytes.len().max(end), 0);
     let mut write = |number: Number, value| {
         reach(bytes, offset + number.bytes);
         number.write(value, &mut bytes[offset..]).map_err(|error| anyhow::anyhow!("{}{error}", at()))

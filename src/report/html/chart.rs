@@ -99,7 +99,7 @@ pub(super) fn draw(chart: &Chart) -> Html {
                     line.grid x1=(x.pixel(tick)) x2=(x.pixel(tick)) y1=(DOWN[0]) y2=(DOWN[0] + 4.0) {}
                     text x=(x.pixel(tick).min(WIDTH - 24.0)) y=(DOWN[0] + 16.0) text-anchor="middle" { (x_text(tick)) }
                 }
-                text x=(ACROSS[0] - 6.0) y="11" text-anchor="end" { (chart.y_unit) }
+                text x="0" y="11" { (chart.y_unit) }
                 text x=(ACROSS[0].midpoint(ACROSS[1])) y=(HEIGHT - 3.0) text-anchor="middle" { (chart.x_unit) }
                 @for (at, label) in &chart.marks {
                     line.mark x1=(x.pixel(*at)) x2=(x.pixel(*at)) y1=(DOWN[0]) y2=(DOWN[1]) {}
