@@ -98,7 +98,7 @@ fn textures_of_every_kind_are_read_through_every_kind_of_sampler() {
         if expression.contains("textureLoad")
             && !ty.contains("multisampled")
             && gpu.info().backend == "dx12"
-            && gpu.is_software()
+            && std::env::var_os("WINEPREFIX").is_some()
         {
             crate::support::skip("Wine's DX12 reads zeros through a 2D view of a later layer");
             continue;

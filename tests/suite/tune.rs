@@ -33,7 +33,7 @@ fn every_combination_is_ranked_for_each_gpu_on_the_same_input() {
     assert!(variants.is_sorted_by_key(|variant| variant["seconds"].as_f64()));
     assert!(variants.iter().all(|variant| variant["predictions"][1]["gpu"] == "M1"));
     assert_says(
-        &tune("--set STRIDE=33,1 --define ITEMS=1").ok().out,
+        &tune("--set STRIDE=33,1 --define ITEMS=1 --tuning software").ok().out,
         &["Predicted, not measured", "Predicted on H100-SXM"],
     );
 }
