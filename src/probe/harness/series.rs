@@ -30,7 +30,7 @@ pub struct Estimate {
     pub samples: usize,
     /// What timed them.
     pub clock: Clock,
-    /// On a software adapter, the time of the [`Yardstick`](crate::probe::Yardstick) beside them. It is longer while
+    /// On a software adapter, the time of the reference kernel beside them. It is longer while
     /// other work shares the cores.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub yardstick_seconds: Option<f64>,
@@ -48,7 +48,7 @@ impl Estimate {
         self.clock == Clock::Simulated
     }
 
-    /// The median of `times` in seconds, with its interval. `readings` are a [`Yardstick`](crate::probe::Yardstick)'s,
+    /// The median of `times` in seconds, with its interval. `readings` are a reference kernel's,
     /// one for each, or none.
     pub(crate) fn of_times(times: &[Timing], readings: &[f64]) -> Option<Self> {
         let clock = commonest_clock(times.iter().map(|time| time.clock));
