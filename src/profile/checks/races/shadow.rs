@@ -53,8 +53,10 @@ impl Page {
     }
 
     fn pack(&mut self) {
-        let is_worthwhile = self.is_worth_packing();
-        let Some(records) = self.open.get_mut().filter(|_| is_worthwhile) else { return };
+        if !self.is_worth_packing() {
+            return;
+        }
+        let Some(records) = self.open.get_mut() else { return };
         let mut runs: Vec<Run> = Vec::new();
         let mut previous = 0;
         for record in records.iter_mut() {
@@ -90,8 +92,11 @@ impl Records {
     fn touched(&self) -> Vec<u64> {
         let mut words = vec![0; self.0.len() * PAGE_GRAINS / WORD_GRAINS];
         words.par_chunks_mut(PAGE_GRAINS / WORD_GRAINS).zip(&self.0).for_each(|(words, page)| {
-            let unpacked = page.open.get().is_none().then(|| page.unpacked());
-            let Some(records) = unpacked.as_ref().or(page.open.get()) else { return };
+            let records = match page.open.get() {
+                Some(open) => open,
+                None if page.packed.is_empty() => return,
+                None => &page.unpacked(),
+            };
             for (word, records) in words.iter_mut().zip(records.chunks(WORD_GRAINS)) {
                 *word = records.iter().rev().fold(0, |bits, record| bits << 1 | u64::from(record.load(Relaxed) != 0));
             }
