@@ -99,21 +99,35 @@ mod tests {
     use crate::gpu::AdapterKind;
     use crate::hardware::Vendor;
 
+    fn card(name: &str) -> AdapterInfo {
+        AdapterInfo {
+            name: name.into(),
+            vendor: Vendor::identify(0, name),
+            kind: AdapterKind::Discrete,
+            backend: "vulkan".into(),
+            driver: String::new(),
+        }
+    }
+
     #[test]
     fn the_default_rules_are_the_adapters_at_the_width_that_its_driver_compiles() {
         let chosen = |name: &str, lanes, arch: Option<&str>| {
-            let adapter = AdapterInfo {
-                name: name.into(),
-                vendor: Vendor::identify(0, name),
-                kind: AdapterKind::Discrete,
-                backend: "vulkan".into(),
-                driver: String::new(),
-            };
             let options = Options { arch: arch.map(|arch| arch.parse().unwrap()), ..Options::default() };
-            options.architecture(&adapter, lanes).name
+            options.architecture(&card(name), lanes).name
         };
         assert_eq!(chosen("AMD Radeon RX 6800 (RADV NAVI21)", Some(64), None), "gfx1030-wave64");
         assert_eq!(chosen("AMD Radeon RX 6800 (RADV NAVI21)", Some(64), Some("rdna2")), "gfx1030");
         assert_eq!(chosen("AMD Radeon 8060S", None, None), "gfx1100");
+    }
+
+    #[test]
+    fn a_card_is_predicted_by_its_own_model_unless_an_architecture_is_chosen() {
+        let adapter = card("NVIDIA GeForce RTX 4090");
+        let predicted_on = |options: Options| {
+            let models = options.models(&adapter, &options.architecture(&adapter, None));
+            Vec::from_iter(models.into_iter().map(|model| model.name))
+        };
+        assert_eq!(predicted_on(Options::default()), ["RTX4090"]);
+        assert_eq!(predicted_on(Options { arch: Some("sm_90".parse().unwrap()), ..Options::default() }), ["H100-SXM"]);
     }
 }
