@@ -135,6 +135,7 @@ impl JobArguments {
             grid: if self.groups.is_some() { PassGrid::Groups(counts) } else { PassGrid::Threads(counts) },
             ambiguous_grid: could_be_one_number(typed).then(|| typed.clone()),
             aliases: BTreeMap::new(),
+            windows: BTreeMap::new(),
             repeat: 1,
         })
     }

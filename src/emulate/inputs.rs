@@ -9,7 +9,7 @@ use crate::dispatch::{BoundResource, Dispatch};
 use crate::gpu::{Error, Gpu, Result};
 use crate::launch::Argument;
 use crate::managed;
-use crate::memory::{DeviceBuffer, ImageRange, Region, Sampling, Slice, Texture, copy};
+use crate::memory::{DeviceBuffer, ImageRange, Region, Sampling, Slice, Texture, TextureShape, copy};
 
 /// Buffers whose place among the memories `is_needed` refuses are left zero. What had to be assumed goes into `gaps`.
 pub(crate) fn download(
@@ -47,7 +47,9 @@ pub(crate) fn download(
             }
             BoundResource::Texture(range) => {
                 let (format, texels) = read_texture(&variable.name, range, gaps)?;
-                (Binding::Texture { memory, format, size: range.size() }, is_new.then_some(texels))
+                let dimensions = if range.image.texture.dimension() == wgpu::TextureDimension::D3 { 3 } else { 2 };
+                let shape = TextureShape { format, dimensions, size: range.size(), levels: 1 };
+                (Binding::Texture { memory, shape }, is_new.then_some(texels))
             }
             BoundResource::Sampler(sampler) => {
                 if sampler.sampling.is_none() {
@@ -56,7 +58,7 @@ pub(crate) fn download(
                         variable.name
                     ));
                 }
-                let assumed = Sampling { filter: FilterMode::Linear, address: AddressMode::ClampToEdge };
+                let assumed = Sampling::new(FilterMode::Linear, AddressMode::ClampToEdge);
                 (Binding::Sampler(sampler.sampling.unwrap_or(assumed)), None)
             }
         };

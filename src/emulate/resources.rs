@@ -5,11 +5,10 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
 use rayon::prelude::*;
-use wgpu::TextureFormat;
 
 use crate::gpu::Result;
 use crate::gpu::host::zeroed_vec;
-use crate::memory::Sampling;
+use crate::memory::{Sampling, TextureShape};
 
 /// What one thread copies at a time.
 const COPIED_BYTES: usize = 1 << 20;
@@ -74,17 +73,8 @@ impl Memory {
 /// What is in one slot. `memory` is a position in [`Resources::memories`].
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Binding {
-    Buffer {
-        memory: usize,
-        offset_bytes: u64,
-        bytes: u64,
-    },
-    /// One mip level, with x fastest and no padding. The third extent is its depth or its layers.
-    Texture {
-        memory: usize,
-        format: TextureFormat,
-        size: [u32; 3],
-    },
+    Buffer { memory: usize, offset_bytes: u64, bytes: u64 },
+    Texture { memory: usize, shape: TextureShape },
     Sampler(Sampling),
 }
 

@@ -28,13 +28,15 @@ pub(super) struct TexelLayout {
 }
 
 impl TexelLayout {
-    /// `None` for compressed and depth formats, and those with shared exponents.
+    /// `None` for compressed formats, those with a stencil or shared exponents, and 24 bits of depth.
     pub(super) fn of(format: TextureFormat) -> Option<Self> {
         use TextureFormat::*;
         let encoding = match format {
             R8Unorm | Rg8Unorm | Rgba8Unorm | Bgra8Unorm | R16Unorm | Rg16Unorm | Rgba16Unorm | Rgb10a2Unorm => {
                 Encoding::Unorm
             }
+            Depth16Unorm => Encoding::Unorm,
+            Depth32Float => Encoding::Float,
             Rgba8UnormSrgb | Bgra8UnormSrgb => Encoding::Srgb,
             R8Snorm | Rg8Snorm | Rgba8Snorm | R16Snorm | Rg16Snorm | Rgba16Snorm => Encoding::Snorm,
             R8Uint | Rg8Uint | Rgba8Uint | R16Uint | Rg16Uint | Rgba16Uint | R32Uint | Rg32Uint | Rgba32Uint

@@ -1,6 +1,7 @@
 //! What a job launches, reads and saves. Nothing here needs a GPU.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -39,6 +40,8 @@ pub(crate) struct Pass {
     pub(crate) ambiguous_grid: Option<String>,
     /// Variables that take a buffer of another name.
     pub(crate) aliases: BTreeMap<String, String>,
+    /// Variables that see only these bytes of their buffer, which need not be whole elements.
+    pub(crate) windows: BTreeMap<String, Range<usize>>,
     pub(crate) repeat: u32,
 }
 

@@ -1,10 +1,10 @@
 //! A job's memory on the host, for the emulator.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use wgpu::TextureFormat;
 
 use super::description::PassGrid;
 use super::prepare::{PreparedPass, list};
@@ -13,7 +13,7 @@ use super::supply::{Supply, SupplyUse};
 use crate::emulate::{Binding, Memory, Resources};
 use crate::gpu::{Error, Gpu};
 use crate::launch::{Extent, check_untyped};
-use crate::memory::Sampling;
+use crate::memory::{Sampling, TextureShape};
 use crate::shader::{Resource, Variable};
 
 const INDIRECT_WORDS: usize = 3;
@@ -21,7 +21,7 @@ const INDIRECT_WORDS: usize = 3;
 enum Held {
     Memory {
         memory: Arc<Memory>,
-        texture: Option<(TextureFormat, Vec<u32>)>,
+        texture: Option<TextureShape>,
         uses: SupplyUse,
         /// Whether a launch that writes it was not run to its end.
         is_unfinished: bool,
@@ -36,7 +36,7 @@ impl HostStage {
         let mut stage = BTreeMap::new();
         for (name, supply) in supplies {
             let held = match supply {
-                Supply::Sampler(filter, address) => Held::Sampler(Sampling { filter, address }),
+                Supply::Sampler(sampling) => Held::Sampler(sampling),
                 Supply::Memory { bytes, texture, uses } => {
                     Held::Memory { memory: Memory::copy_of(&bytes)?.into(), texture, uses, is_unfinished: false }
                 }
@@ -90,8 +90,10 @@ impl HostStage {
         for variable in &prepared.entry.variables {
             let name = prepared.buffer_of(&variable.name);
             let index = names.iter().position(|known| *known == name).unwrap_or_default();
+            let window = prepared.pass.windows.get(&variable.name).cloned();
             bindings.push(
-                binding(variable, &self.0[name], index).map_err(|problem| Error::binding(&variable.name, problem))?,
+                binding(variable, &self.0[name], index, window)
+                    .map_err(|problem| Error::binding(&variable.name, problem))?,
             );
         }
         let memories = names.iter().filter_map(|name| match &self.0[*name] {
@@ -126,9 +128,9 @@ impl HostStage {
         let mut supplies = BTreeMap::new();
         for name in names {
             let supply = match &self.0[name] {
-                Held::Sampler(Sampling { filter, address }) => Supply::Sampler(*filter, *address),
+                Held::Sampler(sampling) => Supply::Sampler(*sampling),
                 Held::Memory { texture, uses, .. } => {
-                    Supply::Memory { bytes: self.download(name)?, texture: texture.clone(), uses: *uses }
+                    Supply::Memory { bytes: self.download(name)?, texture: *texture, uses: *uses }
                 }
             };
             supplies.insert(name.to_owned(), supply);
@@ -147,16 +149,19 @@ impl HostStage {
 }
 
 /// `index` is the place of `held` among the launch's memories.
-fn binding(variable: &Variable, held: &Held, index: usize) -> Result<Binding, String> {
+fn binding(variable: &Variable, held: &Held, index: usize, window: Option<Range<usize>>) -> Result<Binding, String> {
     match (&variable.resource, held) {
         (Resource::Buffer { layout, .. }, Held::Memory { memory, texture: None, .. }) => {
-            let bytes = memory.len_bytes() as u64;
-            check_untyped(bytes, layout)?;
-            Ok(Binding::Buffer { memory: index, offset_bytes: 0, bytes })
+            let may_have_remainder = window.is_some();
+            let window = window.unwrap_or(0..memory.len_bytes());
+            let bytes = window.len() as u64;
+            check_untyped(bytes, layout, may_have_remainder)?;
+            Ok(Binding::Buffer { memory: index, offset_bytes: window.start as u64, bytes })
         }
-        (Resource::Texture { dimensions, class, .. }, Held::Memory { texture: Some((format, size)), .. }) => {
-            if size.len() != *dimensions as usize {
-                return Err(format!("it needs a {dimensions}D texture, not a {}D one", size.len()));
+        (Resource::Texture { dimensions, class, .. }, Held::Memory { texture: Some(shape), .. }) => {
+            let format = &shape.format;
+            if shape.dimensions != *dimensions as usize {
+                return Err(format!("it needs a {dimensions}D texture, not a {}D one", shape.dimensions));
             }
             if let naga::ImageClass::Storage { format: wanted, .. } = class
                 && let wanted = wgpu_naga_bridge::map_storage_format_from_naga(*wanted)
@@ -164,11 +169,7 @@ fn binding(variable: &Variable, held: &Held, index: usize) -> Result<Binding, St
             {
                 return Err(format!("it needs a texture of {wanted:?}, not {format:?}"));
             }
-            Ok(Binding::Texture {
-                memory: index,
-                format: *format,
-                size: std::array::from_fn(|axis| *size.get(axis).unwrap_or(&1)),
-            })
+            Ok(Binding::Texture { memory: index, shape: *shape })
         }
         (Resource::Sampler | Resource::ComparisonSampler, Held::Sampler(sampling)) => Ok(Binding::Sampler(*sampling)),
         _ => Err("another pass uses that name for another kind of thing".into()),

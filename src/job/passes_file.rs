@@ -130,6 +130,7 @@ impl PassTable {
             grid,
             ambiguous_grid: grid_text.filter(|text| could_be_one_number(text)).map(String::from),
             aliases,
+            windows: BTreeMap::new(),
             repeat: self.repeat.map_or(1, Into::into),
         })
     }

@@ -120,10 +120,12 @@ impl<'a> PreparedJob<'a> {
         }
         let mut outputs = Vec::new();
         for (name, path) in &job.saves {
-            let Some(Loaded::Memory { form, contents, .. }) = inputs.get(name) else {
+            let Some(Loaded::Memory { contents, .. }) = inputs.get(name) else {
                 bail!("cannot save `{name}`: the kernels use only {}", list(inputs.keys().map(String::as_str)));
             };
-            let output = Output::plan(path, form, contents, uses[name].threads)
+            let output = uses[name]
+                .forms()
+                .and_then(|forms| Output::plan(path, &forms[0], contents, uses[name].threads))
                 .with_context(|| format!("cannot save `{name}` as {}", path.display()))?;
             outputs.push((name.as_str(), output));
         }

@@ -9,10 +9,10 @@ use super::description::PassGrid;
 use super::prepare::{PreparedPass, list};
 use super::result::ManagedUse;
 use super::supply::{Supply, SupplyUse, is_parameter};
-use crate::gpu::Gpu;
+use crate::gpu::{Error, Gpu};
 use crate::launch::{Argument, Launch};
 use crate::managed::ManagedBuffer;
-use crate::memory::{DeviceBuffer, Sampler, Texture, copy};
+use crate::memory::{DeviceBuffer, Sampler, Texture, TextureShape, copy};
 use crate::shader::Variable;
 
 /// An input moves into managed memory this much at a time, so that it is never held twice.
@@ -44,13 +44,15 @@ impl Allocation {
     fn new(gpu: &Gpu, supply: &Supply, is_all_managed: bool) -> Result<Self> {
         let limit_bytes = gpu.limits().max_storage_buffer_binding_size.min(gpu.limits().max_buffer_size);
         Ok(match supply {
-            Supply::Sampler(filter, address) => Self::Sampler(gpu.sampler(*filter, *address)?),
-            Supply::Memory { texture: Some((format, size)), .. } => {
-                let channel_bytes = format.block_copy_size(None).unwrap_or(0) / u32::from(format.components());
-                match channel_bytes {
-                    1 => Self::Texture8(gpu.texture(*format, size)?),
-                    2 => Self::Texture16(gpu.texture(*format, size)?),
-                    _ => Self::Texture32(gpu.texture(*format, size)?),
+            Supply::Sampler(sampling) => Self::Sampler(gpu.sampler_for(*sampling)?),
+            Supply::Memory { texture: Some(shape), .. } => {
+                match shape.texel_bytes() / u32::from(shape.format.components()) {
+                    _ if !shape.format.has_color_aspect() => {
+                        bail!(Error::Unsupported("a depth texture cannot be filled from the host".into()))
+                    }
+                    1 => Self::Texture8(gpu.texture_of_shape(shape)?),
+                    2 => Self::Texture16(gpu.texture_of_shape(shape)?),
+                    _ => Self::Texture32(gpu.texture_of_shape(shape)?),
                 }
             }
             Supply::Memory { bytes, uses: SupplyUse { is_array: true, .. }, .. }
@@ -90,15 +92,27 @@ impl Allocation {
         Ok(())
     }
 
-    fn for_reading(&self) -> Argument<'_> {
+    /// Uploads the mip levels after the first, and leaves only that one in `texels`.
+    fn take_later_levels(&mut self, shape: &TextureShape, texels: &mut Vec<u8>) -> Result<()> {
         match self {
+            Self::Texture8(texture) => texture.write_later_levels(shape, texels)?,
+            Self::Texture16(texture) => texture.write_later_levels(shape, texels)?,
+            Self::Texture32(texture) => texture.write_later_levels(shape, texels)?,
+            _ => {}
+        }
+        texels.truncate(shape.level_offset_bytes(1) as usize);
+        Ok(())
+    }
+
+    fn for_reading(&self) -> Result<Argument<'_>> {
+        Ok(match self {
             Self::Buffer(buffer) => buffer.into(),
             Self::Managed(buffer) => buffer.into(),
-            Self::Texture8(texture) => texture.into(),
-            Self::Texture16(texture) => texture.into(),
-            Self::Texture32(texture) => texture.into(),
+            Self::Texture8(texture) => texture.view(.., ..)?,
+            Self::Texture16(texture) => texture.view(.., ..)?,
+            Self::Texture32(texture) => texture.view(.., ..)?,
             Self::Sampler(sampler) => sampler.into(),
-        }
+        })
     }
 
     fn for_writing(&mut self) -> Argument<'_> {
@@ -129,7 +143,10 @@ impl Stage {
         for (name, supply) in supplies {
             let mut allocation =
                 Allocation::new(gpu, &supply, is_all_managed).with_context(|| format!("cannot make `{name}`"))?;
-            if let Supply::Memory { bytes, uses: SupplyUse { is_written, is_parameter, .. }, .. } = supply {
+            if let Supply::Memory { mut bytes, texture, uses: SupplyUse { is_written, is_parameter, .. } } = supply {
+                if let Some(shape) = &texture {
+                    allocation.take_later_levels(shape, &mut bytes)?;
+                }
                 if (is_written && will_repeat) || is_parameter {
                     stage.kept_inputs.insert(name.clone(), KeptInput { bytes: bytes.clone(), is_written });
                 }
@@ -203,14 +220,18 @@ impl Stage {
                 if is_counts && let Allocation::Buffer(counts) = allocation {
                     launch = launch.indirect(counts.slice(..)?.cast()?);
                 }
-                allocation.for_reading()
+                allocation.for_reading()?
             };
             let constant_input = self.kept_inputs.get(name).filter(|input| !input.is_written);
             for variable in users {
-                let argument = match constant_input {
+                let window = prepared.pass.windows.get(&variable.name).cloned();
+                let argument = match (constant_input, window) {
                     // By value, where range analysis can see it.
-                    Some(input) if is_parameter(variable) => Argument::bytes(&input.bytes),
-                    _ => argument.for_another_slot().untyped(),
+                    (Some(input), window) if is_parameter(variable) => {
+                        Argument::bytes(&input.bytes[window.unwrap_or(0..input.bytes.len())])
+                    }
+                    (_, Some(window)) => argument.window(window)?,
+                    (_, None) => argument.for_another_slot().untyped(),
                 };
                 launch = launch.bind(variable.name.clone(), argument);
             }

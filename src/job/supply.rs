@@ -1,18 +1,19 @@
 //! What each named buffer, texture or sampler starts as.
 
 use anyhow::{Context, Result, bail, ensure};
-use wgpu::{AddressMode, FilterMode, TextureFormat};
+use wgpu::{AddressMode, FilterMode};
 
 use super::data::{Contents, Form, Input, Pattern};
 use super::description::Job;
+use crate::memory::{Sampling, TextureShape};
 use crate::shader::{Resource, Space, Variable};
 
 /// No adapter takes a larger buffer that is not an array.
 const MAX_FIXED_BYTES: u64 = 4 << 30;
 
 pub(super) enum Supply {
-    Memory { bytes: Vec<u8>, texture: Option<(TextureFormat, Vec<u32>)>, uses: SupplyUse },
-    Sampler(FilterMode, AddressMode),
+    Memory { bytes: Vec<u8>, texture: Option<TextureShape>, uses: SupplyUse },
+    Sampler(Sampling),
 }
 
 #[derive(Clone, Copy)]
@@ -26,8 +27,8 @@ pub(super) struct SupplyUse {
 
 /// An input as it was read, which also tells how to save it.
 pub(super) enum Loaded {
-    Memory { form: Box<Form>, contents: Contents, uses: SupplyUse },
-    Sampler(FilterMode, AddressMode),
+    Memory { contents: Contents, uses: SupplyUse },
+    Sampler(Sampling),
 }
 
 impl From<Loaded> for Supply {
@@ -36,7 +37,7 @@ impl From<Loaded> for Supply {
             Loaded::Memory { contents: Contents { bytes, texture, .. }, uses, .. } => {
                 Self::Memory { bytes, texture, uses }
             }
-            Loaded::Sampler(filter, address) => Self::Sampler(filter, address),
+            Loaded::Sampler(sampling) => Self::Sampler(sampling),
         }
     }
 }
@@ -72,7 +73,7 @@ impl Uses<'_> {
 
     fn filler(&self, pattern: Pattern, form: Option<&Form>) -> Input {
         let extents = match form {
-            None => return Input::Sampler(FilterMode::Linear, AddressMode::ClampToEdge),
+            None => return Input::Sampler(Sampling::new(FilterMode::Linear, AddressMode::ClampToEdge)),
             Some(Form::Buffer(buffer)) if buffer.count.is_some() => Vec::new(),
             // A binding is whole words.
             Some(Form::Buffer(buffer)) if buffer.record.stride_bytes % 4 != 0 => {
@@ -88,21 +89,28 @@ impl Uses<'_> {
 
     /// Reads or generates the input of `name`, and adds to `notes` what its user should know of that.
     pub(super) fn load(&self, job: &Job, name: &str, seed: u64, notes: &mut Vec<String>) -> Result<Loaded> {
-        let forms = self.forms().with_context(|| format!("cannot bind `{name}`"))?;
+        let is_array = self.variables.iter().copied().all(is_array);
+        let uses = SupplyUse {
+            is_written: self.variables.iter().any(|variable| variable.written),
+            is_array,
+            is_parameter: self.variables.iter().copied().any(is_parameter),
+        };
         let given = job.inputs.get(name);
+        if let Some(Input::Captured(bytes, texture)) = given {
+            // It needs no form, which spares textures that no file could fill.
+            return Ok(Loaded::Memory { contents: Contents::of(bytes.to_vec(), *texture), uses });
+        }
+        let forms = self.forms().with_context(|| format!("cannot bind `{name}`"))?;
         let input = given.cloned().unwrap_or_else(|| self.filler(job.fill.unwrap_or(Pattern::Zeros), forms.first()));
         let Some((form, others)) = forms.split_first() else {
-            let Input::Sampler(filter, address) = input else {
-                bail!("`{name}` is a sampler; bind it to linear or nearest")
-            };
-            return Ok(Loaded::Sampler(filter, address));
+            let Input::Sampler(sampling) = input else { bail!("`{name}` is a sampler; bind it to linear or nearest") };
+            return Ok(Loaded::Sampler(sampling));
         };
         ensure!(
             input.is_untyped() || others.iter().all(|other| form.agrees_with(other)),
             "the passes declare `{name}` with different types, so {input} would mean different values to them; \
              give each its own `bind`"
         );
-        let is_array = self.variables.iter().copied().all(is_array);
         let limit_bytes = if is_array { u64::MAX } else { MAX_FIXED_BYTES };
         let contents =
             input.load(form, seed, limit_bytes).with_context(|| format!("cannot bind `{name}` to {input}"))?;
@@ -112,11 +120,6 @@ impl Uses<'_> {
         if given.is_none() && matches!(&input, Input::Generated(Pattern::Zeros, extents) if extents.is_empty()) {
             notes.push(format!("`{name}` is left zero; if it holds a size, bind it, or the kernel may do nothing"));
         }
-        let uses = SupplyUse {
-            is_written: self.variables.iter().any(|variable| variable.written),
-            is_array,
-            is_parameter: self.variables.iter().copied().any(is_parameter),
-        };
-        Ok(Loaded::Memory { form: Box::new(form.clone()), contents, uses })
+        Ok(Loaded::Memory { contents, uses })
     }
 }

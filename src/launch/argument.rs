@@ -60,6 +60,16 @@ impl Argument<'_> {
         Self { resource: self.resource.clone(), ..*self }
     }
 
+    /// Some bytes of a buffer, as a program that uses wgpu may bind them.
+    pub(crate) fn window(&self, bytes: std::ops::Range<usize>) -> Result<Self> {
+        let part = match self.resource {
+            _ if bytes.len() as u64 == self.resource.bytes() => self.for_another_slot(),
+            BoundResource::Buffer(_) => self.part::<u8>(bytes)?,
+            _ => return Err(Error::Unsupported("managed memory can only be bound whole".into())),
+        };
+        Ok(part.untyped().with_remainder())
+    }
+
     /// Some elements of a buffer.
     pub(super) fn part<T>(&self, range: impl RangeBounds<usize>) -> Result<Self> {
         let BoundResource::Buffer(region) = &self.resource else { unreachable!("only buffers are cut") };

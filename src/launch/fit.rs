@@ -22,8 +22,8 @@ impl Element {
 }
 
 /// As [`check`], for bytes that are already in `layout`.
-pub(crate) fn check_untyped(bytes: u64, layout: &Layout) -> Result<(), String> {
-    check(None, bytes, layout, false)
+pub(crate) fn check_untyped(bytes: u64, layout: &Layout, may_have_remainder: bool) -> Result<(), String> {
+    check(None, bytes, layout, may_have_remainder)
 }
 
 /// Checks `bytes` of `element`s against `layout`, and explains a mismatch in terms of both.

@@ -9,6 +9,7 @@ use wgpu::{TextureDimension, TextureFormat};
 use super::copy::{CopySource, CopyTarget};
 use super::image::{Image, create_texture};
 use super::route::{self, ReadEnd, WriteEnd};
+use super::shape::TextureShape;
 use crate::gpu::{Error, Gpu, Result};
 
 /// A texture. [`copy`](crate::copy) sees its first mip level as `T`s with x fastest and no padding;
@@ -26,11 +27,32 @@ pub struct Sampler {
     pub(crate) sampling: Option<Sampling>,
 }
 
-/// One filter and one address mode for all axes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// What a sampler does.
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Sampling {
-    pub(crate) filter: wgpu::FilterMode,
-    pub(crate) address: wgpu::AddressMode,
+    /// At a level of detail of 0.
+    pub(crate) mag_filter: wgpu::FilterMode,
+    pub(crate) min_filter: wgpu::FilterMode,
+    pub(crate) mipmap_filter: wgpu::MipmapFilterMode,
+    pub(crate) address: [wgpu::AddressMode; 3],
+    /// The least and the greatest level of detail.
+    pub(crate) lod_clamp: [f32; 2],
+    pub(crate) compare: Option<wgpu::CompareFunction>,
+}
+
+impl Sampling {
+    /// One filter and one address mode for all axes, and otherwise WebGPU's defaults.
+    pub(crate) fn new(filter: wgpu::FilterMode, address: wgpu::AddressMode) -> Self {
+        let usual = wgpu::SamplerDescriptor::default();
+        Self {
+            mag_filter: filter,
+            min_filter: filter,
+            mipmap_filter: usual.mipmap_filter,
+            address: [address; 3],
+            lod_clamp: [usual.lod_min_clamp, usual.lod_max_clamp],
+            compare: None,
+        }
+    }
 }
 
 impl From<wgpu::Sampler> for Sampler {
@@ -43,21 +65,13 @@ impl Gpu {
     /// A zeroed texture of `size`: `[width]`, `[width, height]` or `[width, height, depth]`.
     /// Kernels can write it if the format allows storage.
     pub fn texture<T: Pod>(&self, format: TextureFormat, size: &[u32]) -> Result<Texture<T>> {
-        let limits = self.limits();
-        let (dimension, limit, [width, height, depth_or_array_layers]) = match *size {
-            _ if size.contains(&0) => return Err(Error::Empty),
-            [x] => (TextureDimension::D1, limits.max_texture_dimension_1d, [x, 1, 1]),
-            [x, y] => (TextureDimension::D2, limits.max_texture_dimension_2d, [x, y, 1]),
-            [x, y, z] => (TextureDimension::D3, limits.max_texture_dimension_3d, [x, y, z]),
-            _ => return Err(Error::Unsupported(format!("a texture has 1 to 3 dimensions, not {}", size.len()))),
-        };
-        if size.iter().any(|extent| *extent > limit) {
-            return Err(Error::Unsupported(format!(
-                "a texture of {size:?} passes this adapter's {limit} texels a side"
-            )));
+        if size.contains(&0) {
+            return Err(Error::Empty);
         }
-        let size = wgpu::Extent3d { width, height, depth_or_array_layers };
-        self.wrap_texture(create_texture(self, format, dimension, size, 1)?)
+        if !(1..=3).contains(&size.len()) {
+            return Err(Error::Unsupported(format!("a texture has 1 to 3 dimensions, not {}", size.len())));
+        }
+        self.texture_of_shape(&TextureShape::plain(format, size))
     }
 
     /// Wraps the caller's texture, which must be of this device. It may have layers, mip levels, depth or several
@@ -80,18 +94,40 @@ impl Gpu {
 
     /// A sampler with one filter and one address mode for all axes.
     pub fn sampler(&self, filter: wgpu::FilterMode, address: wgpu::AddressMode) -> Result<Sampler> {
+        self.sampler_for(Sampling::new(filter, address))
+    }
+
+    pub(crate) fn sampler_for(&self, sampling: Sampling) -> Result<Sampler> {
         let descriptor = wgpu::SamplerDescriptor {
-            address_mode_u: address,
-            address_mode_v: address,
-            address_mode_w: address,
-            mag_filter: filter,
-            min_filter: filter,
+            address_mode_u: sampling.address[0],
+            address_mode_v: sampling.address[1],
+            address_mode_w: sampling.address[2],
+            mag_filter: sampling.mag_filter,
+            min_filter: sampling.min_filter,
+            mipmap_filter: sampling.mipmap_filter,
+            lod_min_clamp: sampling.lod_clamp[0],
+            lod_max_clamp: sampling.lod_clamp[1],
+            compare: sampling.compare,
             ..Default::default()
         };
-        self.guarded(|| Sampler {
-            handle: self.device().create_sampler(&descriptor),
-            sampling: Some(Sampling { filter, address }),
-        })
+        self.guarded(|| Sampler { handle: self.device().create_sampler(&descriptor), sampling: Some(sampling) })
+    }
+
+    /// A zeroed texture, with any layers and mip levels.
+    pub(crate) fn texture_of_shape<T: Pod>(&self, shape: &TextureShape) -> Result<Texture<T>> {
+        let limits = self.limits();
+        let (dimension, limit) = match shape.dimensions {
+            1 => (TextureDimension::D1, limits.max_texture_dimension_1d),
+            2 => (TextureDimension::D2, limits.max_texture_dimension_2d),
+            _ => (TextureDimension::D3, limits.max_texture_dimension_3d),
+        };
+        let size = shape.extents();
+        if size.iter().any(|extent| *extent > limit) {
+            return Err(Error::Unsupported(format!(
+                "a texture of {size:?} passes this adapter's {limit} texels a side"
+            )));
+        }
+        self.wrap_texture(create_texture(self, shape.format, dimension, shape.level(0).extent(), shape.levels)?)
     }
 }
 
@@ -109,6 +145,22 @@ impl<T: Pod> Texture<T> {
     pub fn to_vec(&self) -> Result<Vec<T>> {
         self.image.check_readable()?;
         route::to_vec(ReadEnd::Texture(self.image.clone()))
+    }
+
+    /// Fills the mip levels after the first, from all of `shape`'s texels.
+    pub(crate) fn write_later_levels(&mut self, shape: &TextureShape, texels: &[u8]) -> Result<()> {
+        let gpu = &self.image.gpu;
+        for mip_level in 1..shape.levels {
+            let level = shape.level(mip_level);
+            let target = wgpu::TexelCopyTextureInfo { mip_level, ..self.image.texture.as_image_copy() };
+            let layout = wgpu::TexelCopyBufferLayout {
+                offset: shape.level_offset_bytes(mip_level),
+                bytes_per_row: Some(level.size[0] * shape.texel_bytes()),
+                rows_per_image: Some(level.size[1]),
+            };
+            gpu.guarded(|| gpu.queue().write_texture(target, texels, layout, level.extent()))?;
+        }
+        Ok(())
     }
 
     /// The wgpu texture, for the caller's own passes.

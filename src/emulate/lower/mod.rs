@@ -7,6 +7,7 @@ mod expression;
 mod math;
 mod packing;
 mod pointer;
+mod sample;
 mod statement;
 mod subgroup;
 mod texture;

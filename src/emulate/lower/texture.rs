@@ -1,34 +1,62 @@
-//! Textures, as arrays of texels that are decoded and filtered by ordinary arithmetic.
+//! Textures, as arrays of texels that are decoded by ordinary arithmetic.
 
 use std::rc::Rc;
 
 use naga::{
     BinaryOperator, Expression, Handle, ImageClass, ImageDimension, ImageQuery, MathFunction, Scalar, Statement,
-    TypeInner,
+    TypeInner, VectorSize,
 };
-use wgpu::{AddressMode, FilterMode, TextureFormat};
 
 use super::pointer::Pointer;
 use super::{Lowered, Lowering, Value, unsupported};
 use crate::emulate::sites::{MemorySpace, Storage};
 use crate::emulate::texel::{Channel, Encoding, TexelLayout};
 use crate::gpu::Result;
-use crate::memory::Sampling;
+use crate::memory::TextureShape;
 use crate::shader::access::Step;
 
 const CHANNELS: usize = 4;
 const ALPHA: usize = 3;
 
+/// Reads a texel from the first mip level of a texture.
+type LevelReader<'a, L> = dyn Fn(&mut L, &TextureHandle) -> Result<Vec<Value>> + 'a;
+
+/// A texture, from one of its mip levels on.
+#[derive(Clone)]
 pub(super) struct TextureHandle {
     variable: usize,
-    /// The third is its depth or its layers.
-    size: [u32; 3],
-    dimensions: usize,
+    pub(super) shape: TextureShape,
+    first_level: u32,
+    offset_bytes: u64,
     layout: TexelLayout,
     is_writable: bool,
+    is_depth: bool,
 }
 
 impl TextureHandle {
+    fn without_first_level(&self) -> Self {
+        Self {
+            shape: TextureShape { levels: self.shape.levels - 1, ..self.shape.level(1) },
+            first_level: self.first_level + 1,
+            offset_bytes: self.offset_bytes + self.shape.level_offset_bytes(1),
+            ..self.clone()
+        }
+    }
+
+    fn scalar(&self) -> Scalar {
+        match self.layout.encoding {
+            Encoding::Uint => Scalar::U32,
+            Encoding::Sint => Scalar::I32,
+            _ => Scalar::F32,
+        }
+    }
+
+    /// What a kernel sees of a texel's four channels.
+    pub(super) fn seen(&self, mut channels: Vec<Value>) -> Vec<Value> {
+        channels.truncate(if self.is_depth { 1 } else { CHANNELS });
+        channels
+    }
+
     /// The parts of a texel that are loaded as one: words, unless it is smaller or has a wider channel.
     fn words(&self) -> Vec<(u32, Scalar)> {
         let width = self.layout.bytes.min(4).max(self.layout.channels[0].bits / 8);
@@ -48,8 +76,7 @@ impl Lowering<'_> {
         name: &str,
         ty: &TypeInner,
         memory: usize,
-        format: TextureFormat,
-        size: [u32; 3],
+        shape: TextureShape,
     ) -> Result<Lowered> {
         let (dimensions, class) = match *ty {
             TypeInner::Image { dim: ImageDimension::D1, class, .. } => (1, class),
@@ -57,13 +84,16 @@ impl Lowering<'_> {
             TypeInner::Image { dim: ImageDimension::D3, class, .. } => (3, class),
             _ => return Err(unsupported(&format!("the cube texture `{name}`"))),
         };
-        let is_colour = matches!(class, ImageClass::Sampled { multi: false, .. } | ImageClass::Storage { .. });
-        let layout = TexelLayout::of(format).filter(|_| is_colour);
-        let layout =
-            layout.ok_or_else(|| unsupported(&format!("`{name}`, a depth, multisampled or compressed texture")))?;
-        let bytes = size.map(u64::from).iter().product::<u64>() * u64::from(layout.bytes);
-        let variable = self.track(name, MemorySpace::Texture, Storage::Bound { memory, offset_bytes: 0 }, bytes);
-        self.program.variables[variable].texels = Some((size, layout.bytes));
+        let is_multisampled =
+            matches!(class, ImageClass::Sampled { multi: true, .. } | ImageClass::Depth { multi: true });
+        let layout = TexelLayout::of(shape.format).filter(|_| !is_multisampled);
+        let layout = layout.ok_or_else(|| {
+            unsupported(&format!("`{name}`, a multisampled or compressed texture, or one of 24-bit depth"))
+        })?;
+        let shape = TextureShape { dimensions, ..shape };
+        let variable =
+            self.track(name, MemorySpace::Texture, Storage::Bound { memory, offset_bytes: 0 }, shape.bytes());
+        self.program.variables[variable].texels = Some((shape.size, layout.bytes));
         self.program.variables[variable].scalar = match (layout.encoding, layout.channels[0].bits) {
             (Encoding::Float, 32) => Some(crate::shader::Scalar::F32),
             (Encoding::Float, 16) => Some(crate::shader::Scalar::F16),
@@ -72,25 +102,28 @@ impl Lowering<'_> {
         };
         let is_writable =
             matches!(class, ImageClass::Storage { access, .. } if access.contains(naga::StorageAccess::STORE));
-        Ok(Lowered::Texture(TextureHandle { variable, size, dimensions, layout, is_writable }.into()))
+        let is_depth = matches!(class, ImageClass::Depth { .. });
+        let texture = TextureHandle { variable, shape, first_level: 0, offset_bytes: 0, layout, is_writable, is_depth };
+        Ok(Lowered::Texture(texture.into()))
     }
 
-    fn texture_of(&mut self, image: Handle<Expression>) -> Result<Rc<TextureHandle>> {
+    pub(super) fn texture_of(&mut self, image: Handle<Expression>) -> Result<Rc<TextureHandle>> {
         let Lowered::Texture(texture) = self.lowered(image)? else { return Err(unsupported("this texture")) };
         Ok(texture)
     }
 
     /// The texel at x, y, z or layer, and mip level, of which later ones may be left out.
-    fn texel(&mut self, texture: &TextureHandle, place: [Option<Value>; 4]) -> Pointer {
+    pub(super) fn texel(&mut self, texture: &TextureHandle, place: [Option<Value>; 4]) -> Pointer {
         let mut pointer = Pointer::to_memory(texture.variable, TypeInner::Scalar(Scalar::U32));
+        pointer.constant_bytes = texture.offset_bytes;
         pointer.may_differ = texture.is_writable;
         let mut stride_bytes = texture.layout.bytes;
-        for (index, len) in place.into_iter().zip(texture.size.into_iter().chain([1])) {
+        for (index, len) in place.into_iter().zip(texture.shape.size.into_iter().chain([texture.shape.levels])) {
             if let Some(index) = index {
                 pointer.push_index(index, stride_bytes, len);
             }
             pointer.path.push(Step::Index { stride_bytes, len: Some(len), is_array: true });
-            // Only that of mip levels can pass 32 bits, and there is one level.
+            // Only that of mip levels can pass 32 bits, and only the first level or a stray one is given here.
             stride_bytes = stride_bytes.saturating_mul(len);
         }
         pointer
@@ -101,16 +134,21 @@ impl Lowering<'_> {
         texture: &TextureHandle,
         coordinate: Handle<Expression>,
         layer: Option<Handle<Expression>>,
-        level: Option<Handle<Expression>>,
+        level: Option<Value>,
     ) -> Result<Pointer> {
         let coordinate = self.data(coordinate)?;
         let layer = layer.map(|layer| self.scalar(layer)).transpose()?;
-        let level = level.map(|level| self.scalar(level)).transpose()?.filter(|level| level.known != Some(0));
+        let level = level.filter(|level| level.known != Some(0));
         let along = |axis: usize| coordinate.get(axis).copied();
         Ok(self.texel(texture, [along(0), along(1), along(2).or(layer), level]))
     }
 
-    fn read_texel(&mut self, texture: &TextureHandle, texel: &Pointer, is_observed: bool) -> Result<Vec<Value>> {
+    pub(super) fn read_texel(
+        &mut self,
+        texture: &TextureHandle,
+        texel: &Pointer,
+        is_observed: bool,
+    ) -> Result<Vec<Value>> {
         let words = self.load_fields(texel, &texture.words(), is_observed);
         let mut channels = Vec::new();
         for (index, channel) in texture.layout.channels.iter().enumerate() {
@@ -152,133 +190,95 @@ impl Lowering<'_> {
         match *expression {
             Expression::ImageLoad { image, coordinate, array_index, level, .. } => {
                 let texture = self.texture_of(image)?;
-                let texel = self.addressed_texel(&texture, coordinate, array_index, level)?;
-                self.read_texel(&texture, &texel, true)
+                let load = |this: &mut Self, texture: &TextureHandle, level| {
+                    let texel = this.addressed_texel(texture, coordinate, array_index, level)?;
+                    this.read_texel(texture, &texel, true)
+                };
+                let channels = match level.map(|level| self.scalar(level)).transpose()? {
+                    Some(level) if texture.shape.levels > 1 => {
+                        // So that a level past the last is found, as it is where there is only one.
+                        let is_stray = self.is_at_least(level, texture.shape.levels)?;
+                        self.either_texel(
+                            &texture,
+                            is_stray,
+                            |this| load(this, &texture, Some(level)),
+                            |this| this.on_level(&texture, level, &|this, level| load(this, level, None)),
+                        )?
+                    }
+                    level => load(self, &texture, level)?,
+                };
+                Ok(texture.seen(channels))
             }
             Expression::ImageQuery { image, query } => {
-                let texture = self.texture_of(image)?;
+                let shape = self.texture_of(image)?.shape;
                 let counts = match query {
-                    ImageQuery::Size { .. } => &texture.size[..texture.dimensions],
-                    ImageQuery::NumLayers => &texture.size[2..],
-                    ImageQuery::NumLevels | ImageQuery::NumSamples => &[1],
+                    ImageQuery::Size { level: Some(level) } if shape.levels > 1 => {
+                        return self.level_size(shape, level);
+                    }
+                    ImageQuery::Size { .. } => shape.extents(),
+                    ImageQuery::NumLayers => &shape.size[2..],
+                    ImageQuery::NumLevels => &[shape.levels],
+                    ImageQuery::NumSamples => &[1],
                 };
                 Ok(counts.iter().map(|count| Value { known: None, ..self.word(*count) }).collect())
             }
-            // There is one mip level, so the level asked for does not matter.
-            Expression::ImageSample {
-                image, sampler, gather, coordinate, array_index, offset, clamp_to_edge, ..
-            } => {
-                let texture = self.texture_of(image)?;
-                let Lowered::Sampler(mut sampling) = self.lowered(sampler)? else {
-                    return Err(unsupported("this sampler"));
-                };
-                if clamp_to_edge {
-                    sampling.address = AddressMode::ClampToEdge;
-                }
-                if gather.is_some() {
-                    sampling.filter = FilterMode::Linear;
-                }
-                let footprint = self.footprint(&texture, sampling, coordinate, offset)?;
-                let corners = self.read_corners(&texture, &footprint, array_index)?;
-                match gather {
-                    // In the order of WGSL's specification.
-                    Some(channel) => Ok([2, 3, 1, 0].map(|corner| corners[corner][channel as usize]).into()),
-                    None => self.filter(corners, &footprint),
-                }
-            }
-            _ => Err(unsupported("this use of a texture")),
+            _ => self.sample(expression),
         }
     }
 
-    fn footprint(
+    fn level_size(&mut self, shape: TextureShape, level: Handle<Expression>) -> Result<Vec<Value>> {
+        let level = self.scalar(level)?.reinterpreted(Scalar::U32);
+        let mut size = Vec::new();
+        for extent in shape.extents() {
+            let extent = Value { known: None, ..self.word(*extent) };
+            let halved = self.binary(BinaryOperator::ShiftRight, extent, level)?;
+            let one = self.word(1);
+            size.push(self.scalar_math(MathFunction::Max, &[halved, one])?);
+        }
+        Ok(size)
+    }
+
+    /// A negative `level` counts as a large one.
+    fn is_at_least(&mut self, level: Value, least: u32) -> Result<Value> {
+        self.binary_with(BinaryOperator::GreaterEqual, level.reinterpreted(Scalar::U32), least.into())
+    }
+
+    /// The texel that `accept` reads where `condition` holds, and elsewhere that which `reject` reads.
+    pub(super) fn either_texel(
         &mut self,
         texture: &TextureHandle,
-        sampling: Sampling,
-        coordinate: Handle<Expression>,
-        offset: Option<Handle<Expression>>,
-    ) -> Result<Vec<AxisFootprint>> {
-        let offset = offset.map(|offset| self.data(offset)).transpose()?;
-        let is_linear = sampling.filter == FilterMode::Linear;
-        let mut footprint = Vec::new();
-        for (axis, fraction) in self.data(coordinate)?.iter().enumerate() {
-            let len = texture.size[axis];
-            let scaled = self.binary_with(BinaryOperator::Multiply, *fraction, len.into())?;
-            // From the centre of the first texel.
-            let position = self.binary_with(BinaryOperator::Subtract, scaled, if is_linear { 0.5 } else { 0.0 })?;
-            let mut first = self.scalar_math(MathFunction::Floor, &[position])?;
-            let share = self.subtract(position, first)?;
-            if let Some(offset) = &offset {
-                let offset = self.convert(offset[axis], Scalar::F32)?;
-                first = self.add(first, offset)?;
-            }
-            let mut texels = vec![self.addressed(first, len, sampling.address)?];
-            if is_linear {
-                let second = self.binary_with(BinaryOperator::Add, first, 1.0)?;
-                texels.push(self.addressed(second, len, sampling.address)?);
-            }
-            footprint.push(AxisFootprint { texels, share });
-        }
-        Ok(footprint)
-    }
-
-    /// The texel that a whole `position` names along an axis of `len`.
-    fn addressed(&mut self, position: Value, len: u32, mode: AddressMode) -> Result<Value> {
-        let len = f64::from(len);
-        let within = match mode {
-            AddressMode::Repeat => self.wrapped(position, len)?,
-            AddressMode::MirrorRepeat => {
-                let forward = self.wrapped(position, 2.0 * len)?;
-                let last = self.constant(Scalar::F32, 2.0 * len - 1.0);
-                let backward = self.subtract(last, forward)?;
-                self.scalar_math(MathFunction::Min, &[forward, backward])?
-            }
-            AddressMode::ClampToEdge => position,
-            AddressMode::ClampToBorder => return Err(unsupported("a sampler with a border colour")),
+        condition: Value,
+        accept: impl FnOnce(&mut Self) -> Result<Vec<Value>>,
+        reject: impl FnOnce(&mut Self) -> Result<Vec<Value>>,
+    ) -> Result<Vec<Value>> {
+        let texel = self.variable_registers(&TypeInner::Vector { size: VectorSize::Quad, scalar: texture.scalar() });
+        let keep = |this: &mut Self, channels: Vec<Value>| {
+            texel.iter().zip(channels).for_each(|(target, source)| this.assign(*target, source));
         };
-        let clamped = self.clamp_to(within, 0.0, len - 1.0)?;
-        self.convert(clamped, Scalar::U32)
+        self.branch(
+            condition,
+            |this| accept(this).map(|channels| keep(this, channels)),
+            |this| reject(this).map(|channels| keep(this, channels)),
+        )?;
+        Ok(texel)
     }
 
-    fn wrapped(&mut self, position: Value, period: f64) -> Result<Value> {
-        let quotient = self.binary_with(BinaryOperator::Divide, position, period)?;
-        let periods = self.scalar_math(MathFunction::Floor, &[quotient])?;
-        let start = self.binary_with(BinaryOperator::Multiply, periods, period)?;
-        self.subtract(position, start)
-    }
-
-    /// The texels of a footprint, x fastest. Hardware fetches them as one, so only the first is counted.
-    fn read_corners(
+    /// What `read` gives on the mip level `level`, or on the last. Each level has its own size, and so its own branch.
+    pub(super) fn on_level(
         &mut self,
         texture: &TextureHandle,
-        footprint: &[AxisFootprint],
-        layer: Option<Handle<Expression>>,
-    ) -> Result<Vec<Vec<Value>>> {
-        let layer = layer.map(|layer| self.scalar(layer)).transpose()?;
-        let layer = layer.map(|layer| self.clamp_to(layer, 0.0, (texture.size[2] - 1).into())).transpose()?;
-        let count = footprint.iter().map(|axis| axis.texels.len()).product();
-        let mut corners = Vec::new();
-        for corner in 0..count {
-            let along = |axis: usize| footprint.get(axis).map(|footprint| footprint.texels[corner >> axis & 1]);
-            let texel = self.texel(texture, [along(0), along(1), along(2).or(layer), None]);
-            corners.push(self.read_texel(texture, &texel, corner == 0)?);
+        level: Value,
+        read: &LevelReader<'_, Self>,
+    ) -> Result<Vec<Value>> {
+        if texture.shape.levels == 1 {
+            return read(self, texture);
         }
-        Ok(corners)
+        let is_later = self.is_at_least(level, texture.first_level + 1)?;
+        self.either_texel(
+            texture,
+            is_later,
+            |this| this.on_level(&texture.without_first_level(), level, read),
+            |this| read(this, texture),
+        )
     }
-
-    fn filter(&mut self, mut corners: Vec<Vec<Value>>, footprint: &[AxisFootprint]) -> Result<Vec<Value>> {
-        for axis in footprint.iter().filter(|axis| axis.texels.len() > 1) {
-            let blend =
-                |pair: &[Vec<Value>]| self.each([&pair[0], &pair[1]], |this, [a, b]| this.mix(a, b, axis.share));
-            corners = corners.chunks(2).map(blend).collect::<Result<_>>()?;
-        }
-        Ok(corners.swap_remove(0))
-    }
-}
-
-/// Where a sample lies along one axis.
-struct AxisFootprint {
-    /// One, or two to blend.
-    texels: Vec<Value>,
-    /// Of the second.
-    share: Value,
 }

@@ -91,8 +91,8 @@ impl Lowering<'_> {
                 self.track(name, MemorySpace::Shared, Storage::Workgroup { offset_bytes }, bytes)
             }
             (_, Some((Binding::Sampler(sampling), _))) => return Ok(Lowered::Sampler(sampling)),
-            (_, Some((Binding::Texture { memory, format, size }, _))) => {
-                return self.texture(name, inner, memory, format, size);
+            (_, Some((Binding::Texture { memory, shape }, _))) => {
+                return self.texture(name, inner, memory, shape);
             }
             (space, Some((Binding::Buffer { memory, offset_bytes, bytes }, Resource::Buffer { layout, .. }))) => {
                 let scalar = layout.only_scalar();

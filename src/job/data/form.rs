@@ -75,10 +75,9 @@ impl Form {
     /// `None` for a sampler.
     pub fn of(resource: &Resource) -> Result<Option<Self>> {
         let (dimensions, class) = match resource {
-            Resource::Sampler => return Ok(None),
+            Resource::Sampler | Resource::ComparisonSampler => return Ok(None),
             Resource::Buffer { layout, .. } => return Ok(Some(Self::Buffer(BufferForm::of(layout)))),
             Resource::Texture { dimensions, class, .. } => (*dimensions as usize, *class),
-            _ => bail!("it cannot be made from a file"),
         };
         let (format, sampled) = match class {
             ImageClass::Storage { format, .. } => {

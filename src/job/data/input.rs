@@ -2,15 +2,17 @@
 
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
-use wgpu::{AddressMode, FilterMode, TextureFormat};
+use wgpu::{AddressMode, FilterMode};
 
 use super::array::{NdArray, shape_text, zeroed};
 use super::form::{BufferForm, Form, Record, Texel, TextureForm};
 use super::number::{Kind, Number, NumberValue};
 use super::{Pattern, image, json, npy};
 use crate::job::files::{extension, read_text};
+use crate::memory::{Sampling, TextureShape};
 
 #[derive(Clone, Debug)]
 pub enum Input {
@@ -18,7 +20,9 @@ pub enum Input {
     /// With its extents, width first; none for a variable of fixed size.
     Generated(Pattern, Vec<usize>),
     Json(serde_json::Value),
-    Sampler(FilterMode, AddressMode),
+    Sampler(Sampling),
+    /// What a program had there.
+    Captured(Arc<Vec<u8>>, Option<TextureShape>),
 }
 
 /// A variable's bytes, ready to upload.
@@ -26,12 +30,17 @@ pub struct Contents {
     pub bytes: Vec<u8>,
     /// The NumPy shape that the input had, to give to the output.
     pub shape: Option<Vec<usize>>,
-    /// A texture's format and size.
-    pub texture: Option<(TextureFormat, Vec<u32>)>,
+    pub texture: Option<TextureShape>,
     /// Whether it came from an image of 16 bits a channel, to give to the output.
     pub is_deep_image: bool,
     /// What was converted on the way.
     pub notes: Vec<String>,
+}
+
+impl Contents {
+    pub fn of(bytes: Vec<u8>, texture: Option<TextureShape>) -> Self {
+        Self { bytes, shape: None, texture, is_deep_image: false, notes: Vec::new() }
+    }
 }
 
 const BYTE: Number = Number::new(Kind::Uint, 1);
@@ -58,7 +67,7 @@ impl Input {
                 "mirror" => AddressMode::MirrorRepeat,
                 _ => bail!("a sampler's address mode is clamp, repeat or mirror, not `{tail}`"),
             };
-            return Ok(Self::Sampler(filter.1, address));
+            return Ok(Self::Sampler(Sampling::new(filter.1, address)));
         }
         match serde_json::from_str(text) {
             Ok(json) => Ok(Self::Json(json)),
@@ -96,8 +105,7 @@ impl Input {
 
     /// `seed` makes random inputs differ from each other. `limit_bytes` refuses a size before it is allocated.
     pub fn load(&self, form: &Form, seed: u64, limit_bytes: u64) -> Result<Contents> {
-        let mut contents =
-            Contents { bytes: Vec::new(), shape: None, texture: None, is_deep_image: false, notes: Vec::new() };
+        let mut contents = Contents::of(Vec::new(), None);
         let allocate = |bytes: Option<usize>| match bytes.filter(|bytes| *bytes as u64 <= limit_bytes) {
             Some(_) => zeroed(bytes),
             None => {
@@ -107,6 +115,7 @@ impl Input {
         let kind = if let Self::File(path) = self { extension(path) } else { String::new() };
         contents.bytes = match (self, form) {
             (Self::Sampler(..), _) => bail!("the variable is not a sampler"),
+            (Self::Captured(bytes, texture), _) => return Ok(Contents::of(bytes.to_vec(), *texture)),
             (Self::Generated(pattern, extents), Form::Buffer(form)) => {
                 let given =
                     extents.iter().try_fold(1_usize, |count, extent| count.checked_mul(*extent)).unwrap_or(usize::MAX);
@@ -131,7 +140,7 @@ impl Input {
                 let mut bytes =
                     allocate(extents.iter().try_fold(record.stride_bytes, |bytes, extent| bytes.checked_mul(*extent)))?;
                 pattern.fill(&mut bytes, &record, 256, seed)?;
-                contents.texture = Some((format, size));
+                contents.texture = Some(TextureShape::plain(format, &size));
                 bytes
             }
             (Self::File(path), Form::Buffer(form)) if kind == "npy" => {
@@ -163,6 +172,7 @@ impl fmt::Display for Input {
             Self::File(path) => path.display().fmt(f),
             Self::Generated(..) => f.write_str("a generated input"),
             Self::Json(_) => f.write_str("a JSON value"),
+            Self::Captured(..) => f.write_str("captured data"),
             Self::Sampler(..) => f.write_str("a sampler"),
         }
     }
@@ -286,7 +296,7 @@ impl TextureForm {
         let texel = Texel::of(format)?;
         let to = texel.number;
         let record = texel.record();
-        contents.texture = Some((format, self.size(extents.iter().rev().copied())?));
+        contents.texture = Some(TextureShape::plain(format, &self.size(extents.iter().rev().copied())?));
         contents.shape = (!is_image).then(|| array.shape.clone());
         ensure!(
             is_image || have == texel.channels || have == 3,

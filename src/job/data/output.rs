@@ -40,8 +40,9 @@ impl Output {
                 let shape = contents.shape.as_deref();
                 if kind == "npy" { buffer_npy(form, count, shape) } else { buffer_png(form, count, contents, grid)? }
             }
-            ("npy", _, Some((format, size))) => {
-                let texel = Texel::of(*format)?;
+            ("npy", _, Some(texture)) => {
+                let texel = Texel::of(texture.format)?;
+                let size = if texture.size[2] > 1 { &texture.size } else { texture.extents() };
                 let extents: Vec<usize> = size.iter().rev().map(|extent| *extent as usize).collect();
                 let count = extents.iter().product();
                 let shape = shaped(
@@ -51,13 +52,10 @@ impl Output {
                 );
                 Encoding::Npy { record: texel.record(), count, dtype: npy::plain_dtype(texel.number), shape }
             }
-            ("png", _, Some((format, size))) => {
-                ensure!(size.len() <= 2, "a 3D texture is no image; save it as .npy");
-                png(
-                    Texel::of(*format)?.record(),
-                    [size[0], *size.get(1).unwrap_or(&1)].map(|extent| extent as usize),
-                    contents,
-                )?
+            ("png", _, Some(texture)) => {
+                let [width, height, depth] = texture.size.map(|extent| extent as usize);
+                ensure!(texture.dimensions <= 2 && depth == 1, "a 3D texture is no image; save it as .npy");
+                png(Texel::of(texture.format)?.record(), [width, height], contents)?
             }
             _ => bail!("the name must end in .npy, .png, .bin or, for a buffer, .json"),
         };
