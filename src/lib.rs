@@ -3,6 +3,8 @@
 #![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
 
 #[cfg(feature = "cli")]
+mod capture;
+#[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
 mod dispatch;

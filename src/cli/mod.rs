@@ -1,6 +1,8 @@
 //! Arguments, files and progress. Everything else is the library's.
 
+mod capture;
 mod compare;
+mod export;
 mod gpus;
 mod interrupt;
 mod job;
@@ -41,6 +43,7 @@ const INTERRUPTED_STATUS: u8 = 130;
   gpumem --adapter all --html all.html     compare every adapter
   gpumem run k.wgsl --threads 1M --bind x=x.npy --fill zeros --save y=y.npy
   gpumem profile k.wgsl --threads 64Ki --fill rand --exact
+  gpumem profile -- cargo run --release    check a whole program
 
 Exit status: 0 done, 1 a check failed, 2 bad input or a device error, 130 interrupted.")]
 struct Arguments {
@@ -62,8 +65,12 @@ enum Command {
     Levels(levels::Arguments),
     /// Launch WGSL kernels on files or generated data, and time them
     Run(run::Arguments),
-    /// Find the faults and the bottleneck of WGSL kernels, and predict their time on any GPU
+    /// Find the faults and the bottleneck of a kernel or a whole program, and predict its time on any GPU
     Profile(profile::Arguments),
+    /// Record the dispatches of a web page or a command, to profile or replay anywhere
+    Capture(capture::Arguments),
+    /// Write one dispatch of a capture as WGSL, data and TOML to edit
+    Export(export::Arguments),
     /// Try every combination of overrides and macros, and rank those that are right by their time
     Tune(tune::Arguments),
     /// List the GPUs that times can be predicted for, or print one's model
@@ -149,6 +156,8 @@ fn execute(command: Command) -> anyhow::Result<()> {
             outputs::print(&String::from_utf8_lossy(&script))
         }
         Command::Profile(arguments) => profile::run(&arguments),
+        Command::Capture(arguments) => capture::run(&arguments),
+        Command::Export(arguments) => export::run(&arguments),
         Command::Tune(arguments) => tune::run(&arguments),
         Command::Gpus(arguments) => gpus::run(&arguments),
     }

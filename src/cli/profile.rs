@@ -3,22 +3,32 @@
 use std::path::PathBuf;
 
 use crate::hardware::Architecture;
-use crate::profile::{Finding, Options, Profile, Rule, Severity};
+use crate::profile::{Baseline, Finding, Options, Profile, Rule, Severity};
 use crate::report::Report;
 use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
+use indicatif::{ProgressBar, ProgressStyle};
+
+use super::capture::{Recording, keep, url_of};
 use super::gpus::ModelChoice;
 use super::job::JobArguments;
 use super::outputs::Forms;
 use super::saved::read_result;
 use super::{CheckFailed, interrupt, tell, tell_notes};
+use crate::job::files::{check_outputs, read_text, save};
+use crate::job::{Capture, Job};
 use crate::probe::Map;
 
 #[derive(clap::Args)]
 #[group(skip)]
-#[command(after_help = "Examples:
+#[command(after_help = "In place of a file, give the URL of a page, or a command after --, to capture that first.
+
+Examples:
+  gpumem profile -- cargo run --release
+  gpumem profile http://localhost:5173 --html profile.html
+  gpumem profile app.gpumem --baseline known.toml
   gpumem profile transpose.wgsl --groups 32,32 --bind n=1024 --bind a=rand:1Mi --bind out=zeros:1Mi
   gpumem profile blur.wgsl --threads 4096,4096 --fill rand --gpu h100,rx7900xt,m1
   gpumem profile scan.wgsl --threads 64Ki --fill rand --exact --deny bank-conflict --allow uncoalesced:table")]
@@ -43,8 +53,16 @@ pub struct Arguments {
     /// A saved result of `gpumem probe` on this adapter, for its peak rate and its banks
     #[arg(long, value_name = "MAP.json", alias = "map")]
     probe: Option<PathBuf>,
+    /// Accept the errors that this file lists, and fail only on others
+    #[arg(long, value_name = "FILE.toml", conflicts_with = "save_baseline")]
+    baseline: Option<PathBuf>,
+    /// Accept all of this profile's errors, and list them in this file
+    #[arg(long, value_name = "FILE.toml")]
+    save_baseline: Option<PathBuf>,
     #[command(flatten)]
     job: JobArguments,
+    #[command(flatten)]
+    recording: Recording,
 }
 
 fn rule_parser() -> impl TypedValueParser<Value = Rule> {
@@ -77,6 +95,36 @@ impl Arguments {
         }
     }
 
+    fn baseline(&self) -> Result<Baseline> {
+        let Some(path) = &self.baseline else { return Ok(Baseline::default()) };
+        let cannot_read = || format!("cannot read the baseline {}; --save-baseline makes one", path.display());
+        Baseline::from_toml(&read_text(path).with_context(cannot_read)?).with_context(cannot_read)
+    }
+
+    /// The whole program that is to be profiled, if any: recorded now, or read from a file.
+    fn capture(&self) -> Result<Option<Capture>> {
+        let url = self.job.file.as_deref().and_then(url_of);
+        let is_live = url.is_some() || self.recording.has_target();
+        ensure!(is_live || !self.recording.is_given(), "the options for capturing need a URL, or a command after --");
+        let capture = if is_live {
+            ensure!(url.is_some() || self.job.file.is_none(), "give a file or a command, and not both");
+            ensure!(!self.job.describes_launch(), "a program has its own inputs; to change a launch, capture it first");
+            self.job.check_no_trace()?;
+            let recorded =
+                self.recording.record(url, self.job.choice.kernel_name.as_deref(), self.job.takes_stdout(None))?;
+            let capture = keep(recorded.file?, self.recording.output())?;
+            // The recorder has matched labels, which need not be in the kernels' names.
+            Some(self.job.with_timeout(if self.job.choice.kernel_name.is_some() {
+                capture.only_with_data()
+            } else {
+                capture
+            }))
+        } else {
+            self.job.whole_capture()?
+        };
+        capture.map(|capture| self.job.check_no_trace().map(|()| capture)).transpose()
+    }
+
     fn options(&self) -> Result<Options> {
         Ok(Options {
             arch: self.arch.clone(),
@@ -92,10 +140,48 @@ impl Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let other_inputs = Vec::from_iter(arguments.models.files().chain(arguments.probe.as_deref()));
-    let mut job = arguments.job.read(Forms::BenchmarkAndSarif, &other_inputs)?;
-    job.is_timed |= arguments.time || arguments.probe.is_some();
+    let inputs = Vec::from_iter(arguments.models.files().chain(arguments.probe.as_deref()));
+    let outputs = arguments.recording.output().into_iter().chain(arguments.save_baseline.as_deref());
+    arguments.job.check_reports(Forms::BenchmarkAndSarif, outputs, &inputs)?;
+    arguments.job.check_reports(
+        Forms::BenchmarkAndSarif,
+        std::iter::empty(),
+        &Vec::from_iter(arguments.baseline.as_deref()),
+    )?;
     let options = arguments.options()?;
+    let baseline = arguments.baseline()?;
+    let (mut profile, job) = match arguments.capture()? {
+        Some(capture) => (profile_capture(arguments, capture, &options)?, None),
+        None => {
+            let mut job = arguments.job.read(Forms::BenchmarkAndSarif, &inputs)?;
+            let read = Vec::from_iter(job.source_files().chain(job.data_files().map(|(_, path)| path)));
+            check_outputs(arguments.save_baseline.as_deref(), &read)?;
+            job.is_timed |= arguments.time || arguments.probe.is_some();
+            (profile_job(arguments, &job, &options)?, Some(job))
+        }
+    };
+    let baseline = match &arguments.save_baseline {
+        Some(path) => {
+            let new = Baseline::of(&profile);
+            save(path, |file| file.write_all(new.to_toml().as_bytes()))?;
+            new
+        }
+        None => baseline,
+    };
+    let unused = baseline.apply(&mut profile);
+    if unused > 0 {
+        tell("note", &format!("{unused} of the baseline's entries matched nothing; --save-baseline drops them"));
+    }
+    if arguments.job.takes_stdout(job.as_ref()) {
+        tell_verdict(&profile);
+    }
+    let passed = profile.passed();
+    arguments.job.deliver(job.as_ref(), Report::Profile(profile))?;
+    ensure!(passed, CheckFailed("the profile has errors"));
+    Ok(())
+}
+
+fn profile_job(arguments: &Arguments, job: &Job, options: &Options) -> Result<Profile> {
     let (gpu, prepared) = if job.is_timed {
         // Alone, as every thread that starts meanwhile is taken for the driver's.
         (arguments.job.open_gpu(true)?, job.prepare()?)
@@ -104,21 +190,25 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         let (gpu, prepared) = rayon::join(|| arguments.job.open_gpu(false), || job.prepare());
         (gpu?, prepared?)
     };
-    interrupt::watch_for_hangs(&gpu, &job);
+    interrupt::watch_for_hangs(&gpu, job.timeout);
     tell_notes(prepared.notes());
-    let finished = prepared.profile(&gpu, &options)?;
+    let finished = prepared.profile(&gpu, options)?;
     tell_notes(&finished.notes);
-    let profile = finished.result;
-    if let Some(timeline) = &profile.timeline {
+    if let Some(timeline) = &finished.result.timeline {
         arguments.job.save_trace(timeline)?;
     }
-    if arguments.job.takes_stdout(&job) {
-        tell_verdict(&profile);
-    }
-    let passed = profile.passed();
-    arguments.job.deliver(&job, Report::Profile(profile))?;
-    ensure!(passed, CheckFailed("the profile has errors"));
-    Ok(())
+    Ok(finished.result)
+}
+
+fn profile_capture(arguments: &Arguments, capture: Capture, options: &Options) -> Result<Profile> {
+    let capture = if arguments.time { capture.timed() } else { capture };
+    let gpu = arguments.job.open_gpu(arguments.time)?;
+    interrupt::watch_for_hangs(&gpu, arguments.job.timeout);
+    let style = ProgressStyle::with_template("dispatch {pos} of {len}")?;
+    let progress = ProgressBar::new(capture.program().dispatches_kept).with_style(style);
+    let profile = capture.profile_with_progress(&gpu, options, || progress.inc(1));
+    progress.finish_and_clear();
+    profile
 }
 
 /// Errors and what went unchecked, for when the text gives way to another output.

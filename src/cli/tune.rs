@@ -17,7 +17,8 @@ use crate::report::Report;
 
 Examples:
   gpumem tune blur.wgsl --threads 1024,1024 --fill rand --set X=8,16,32 --set Y=1,4,8 --gpu h100,m1
-  gpumem tune sum.wgsl --groups 1Mi/256/ITEMS --bind x=rand:1Mi --bind sum=zeros:1 --define ITEMS=1,4,16")]
+  gpumem tune sum.wgsl --groups 1Mi/256/ITEMS --bind x=rand:1Mi --bind sum=zeros:1 --define ITEMS=1,4,16
+  gpumem tune app.gpumem --kernel-name blur --set TILE=8,16,32")]
 pub struct Arguments {
     /// Compare only these buffers between variants; by default all that are written
     #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
@@ -33,7 +34,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let options = Options { gpus: arguments.models.models()?, caches: arguments.models.caches(), ..Options::default() };
     let gpu = arguments.job.open_gpu(options.gpus.is_empty())?;
     let any_job = variants.iter().find_map(|(_, job)| job.as_ref().ok()).cloned();
-    any_job.iter().for_each(|job| interrupt::watch_for_hangs(&gpu, job));
+    any_job.iter().for_each(|job| interrupt::watch_for_hangs(&gpu, job.timeout));
     let progress =
         ProgressBar::new(variants.len() as u64).with_style(ProgressStyle::with_template("variant {pos} of {len}")?);
     let mut tuner = Tuner::new().comparing(&arguments.check);
@@ -47,7 +48,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     progress.finish_and_clear();
     let ranking = ranking?;
     let has_any = !ranking.variants.is_empty();
-    arguments.job.deliver_alone(Report::Tune(ranking))?;
+    arguments.job.deliver(None, Report::Tune(ranking))?;
     ensure!(has_any, CheckFailed("every variant was dropped"));
     Ok(())
 }

@@ -78,21 +78,16 @@ impl PreparedJob<'_> {
         }
         let seconds = timeline.activities.iter().map(|activity| activity.seconds).sum();
         let kernel = Estimate::of_times(&[Timing { seconds, clock: Clock::Wall }], &[]).context("nothing ran")?;
-        let adapter = AdapterInfo {
-            name: format!("Emulator with subgroups of {subgroup_size}"),
-            vendor: Vendor::default(),
-            kind: AdapterKind::Software,
-            backend: "cpu".into(),
-            driver: format!("gpumem {}", env!("CARGO_PKG_VERSION")),
-        };
         let run = Run {
-            adapter,
+            adapter: emulator_info(subgroup_size),
             tuning: None,
             kernel_seconds: seconds,
             kernel,
             summary: timeline.summary(),
             managed: Vec::new(),
             timeline,
+            program: None,
+            kernels: Vec::new(),
         };
         self.finish(run, Buffers::Host(stage))
     }
@@ -108,17 +103,7 @@ impl PreparedJob<'_> {
             options.generated =
                 self.variables_whose_input(prepared, |input| matches!(input, None | Some(Input::Generated(..))));
             options.filled = self.variables_whose_input(prepared, |input| input.is_none());
-            let inputs = stage.resources(prepared)?;
-            let source = &prepared.pass.source;
-            let candidate = Candidate {
-                gpu,
-                source,
-                entry: &prepared.entry,
-                id: &prepared.id,
-                options: &options,
-                groups: inputs.groups,
-            };
-            let mut assessment = candidate.assess(Ok(inputs), self.job.timeout)?;
+            let mut assessment = self.assess(prepared, &stage, gpu, &options, false)?;
             let outputs = assessment.outputs.take();
             let needs_results = number < launches || !self.outputs.is_empty() || self.job.keeps_results;
             let needs_adapter = !assessment.is_endless && (is_timed || (needs_results && outputs.is_none()));
@@ -161,6 +146,26 @@ impl PreparedJob<'_> {
         self.finish(profile, Buffers::Host(stage))
     }
 
+    fn assess(
+        &self,
+        prepared: &PreparedPass<'_>,
+        stage: &HostStage,
+        gpu: &Gpu,
+        options: &profile::Options,
+        is_captured: bool,
+    ) -> Result<Assessment> {
+        let inputs = stage.resources(prepared)?;
+        let PreparedPass { pass, entry, id, .. } = prepared;
+        let candidate = Candidate { gpu, source: &pass.source, entry, id, options, groups: inputs.groups, is_captured };
+        Ok(candidate.assess(Ok(inputs), self.job.timeout)?)
+    }
+
+    /// The one launch of a captured dispatch.
+    pub(super) fn assess_first(mut self, gpu: &Gpu, options: &profile::Options) -> Result<Assessment> {
+        let stage = HostStage::new(std::mem::take(&mut self.supplies))?;
+        self.assess(&self.passes[0], &stage, gpu, options, true)
+    }
+
     fn variables_whose_input(
         &self,
         pass: &PreparedPass<'_>,
@@ -171,8 +176,18 @@ impl PreparedJob<'_> {
     }
 }
 
+pub(super) fn emulator_info(subgroup_size: u32) -> AdapterInfo {
+    AdapterInfo {
+        name: format!("Emulator with subgroups of {subgroup_size}"),
+        vendor: Vendor::default(),
+        kind: AdapterKind::Software,
+        backend: "cpu".into(),
+        driver: format!("gpumem {}", env!("CARGO_PKG_VERSION")),
+    }
+}
+
 /// Whether the adapter cannot run a kernel that is otherwise sound.
-fn is_refusal(error: &anyhow::Error) -> bool {
+pub(super) fn is_refusal(error: &anyhow::Error) -> bool {
     use Error::{Compile, Launch, LoopCut, Shader, TooLarge, Unsupported};
     matches!(
         error.downcast_ref(),

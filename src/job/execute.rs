@@ -112,6 +112,8 @@ impl PreparedJob<'_> {
             summary: timeline.summary(),
             managed,
             timeline,
+            program: None,
+            kernels: Vec::new(),
         };
         Ok(Finished { result, notes, buffers: Buffers::Device(stage) })
     }

@@ -10,6 +10,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+pub(crate) mod capture;
 pub(crate) mod data;
 mod description;
 mod emulated;
@@ -26,6 +27,7 @@ mod stage;
 mod supply;
 mod tune;
 
+pub use capture::{Agreement, Capture, KernelCalls, KernelReplay};
 pub use description::Job;
 pub(crate) use description::{Pass, PassGrid, Preprocessing};
 pub use error::JobError;

@@ -2,9 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::KernelReplay;
 use crate::gpu::{AdapterInfo, Timeline, Total, Tuning};
 use crate::managed::Migrations;
 use crate::probe::Estimate;
+use crate::profile::CapturedProgram;
 
 /// One job's launches and copies.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -25,6 +27,12 @@ pub struct Run {
     pub managed: Vec<ManagedUse>,
     /// Everything that the first run did.
     pub timeline: Timeline,
+    /// Where it is the replay of a capture.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub program: Option<CapturedProgram>,
+    /// The kernels of that capture.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub kernels: Vec<KernelReplay>,
 }
 
 /// One managed array's migrations.

@@ -116,6 +116,13 @@ impl CacheFigures {
         figures
     }
 
+    fn repeat(&mut self, times: f64) {
+        let Self { l1_read_bytes, l2_read_bytes, l2_missed_bytes, dram_read_bytes, dram_write_bytes, .. } = self;
+        for bytes in [l1_read_bytes, l2_read_bytes, l2_missed_bytes, dram_read_bytes, dram_write_bytes] {
+            *bytes = (*bytes as f64 * times).round() as u64;
+        }
+    }
+
     pub(crate) fn add(&mut self, other: Self) {
         let hit_rate = |missed: u64, asked: u64| (asked > 0).then(|| 1.0 - missed as f64 / asked as f64);
         self.l1_read_bytes = self.l1_read_bytes.saturating_add(other.l1_read_bytes);
@@ -186,6 +193,15 @@ impl Prediction {
             }
             is_same
         });
+    }
+
+    /// Makes it that of `times` such launches.
+    pub(crate) fn repeat(&mut self, times: f64) {
+        self.seconds *= times;
+        self.instructions *= times;
+        self.roofline.flops *= times;
+        self.figures.repeat(times);
+        self.lines.iter_mut().for_each(|line| line.figures.repeat(times));
     }
 
     /// Adds a later launch on the same GPU.

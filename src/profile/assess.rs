@@ -1,5 +1,6 @@
 //! The profile of one launch whose inputs are on the host.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use super::analysis::Evidence;
@@ -16,7 +17,6 @@ use crate::dispatch::volume;
 use crate::emulate::{Resources, Stop, lower, thread_pool};
 use crate::gpu::{AdapterInfo, Error, Gpu, KernelResources, Result, kernel_resources};
 use crate::hardware::{Architecture, Block, Occupancy};
-use crate::probe::Map;
 use crate::shader::{Entry, KernelId, Source};
 
 /// All other widths together may take this share of the budget. They run on one thread, but without checks.
@@ -30,6 +30,8 @@ pub(crate) struct Candidate<'a> {
     pub(crate) id: &'a KernelId,
     pub(crate) options: &'a Options,
     pub(crate) groups: [u32; 3],
+    /// Whether its inputs are a program's own, so that doing nothing is no sign of a slip.
+    pub(crate) is_captured: bool,
 }
 
 pub(crate) struct Assessment {
@@ -41,6 +43,10 @@ pub(crate) struct Assessment {
     pub(crate) has_worked: bool,
     /// Whether it would hang an adapter.
     pub(crate) is_endless: bool,
+    /// Whether the emulator took it.
+    pub(super) was_run: bool,
+    /// By variable, where the last byte that it touched ends. Empty unless all of it ran.
+    used_bytes: HashMap<String, u64>,
 }
 
 impl Candidate<'_> {
@@ -56,8 +62,14 @@ impl Candidate<'_> {
         let compiled = self.compiled_for_adapter();
         let arch = self.options.architecture(adapter, compiled.as_ref().map(|compiled| compiled.lanes));
         let occupancy = occupancy(adapter, self.entry, &arch, compiled.as_ref());
-        let mut assessment =
-            Assessment { profile: self.blank(&arch, occupancy), outputs: None, has_worked: false, is_endless: false };
+        let mut assessment = Assessment {
+            profile: self.blank(&arch, occupancy),
+            outputs: None,
+            has_worked: false,
+            is_endless: false,
+            was_run: false,
+            used_bytes: HashMap::new(),
+        };
         let examine = |inputs| thread_pool()?.install(|| self.examine(&inputs, &arch, timeout, &mut assessment));
         match inputs.and_then(examine) {
             Err(Error::Unsupported(cause)) => {
@@ -85,33 +97,17 @@ impl Candidate<'_> {
             line: at.line,
             text: text.into(),
         });
+        let workgroups_launched = volume(self.groups);
         let kernel = KernelSummary {
-            name: self.entry.name.clone(),
-            file: self.source.name().into(),
             fingerprint: self.id.fingerprint.clone(),
             calls: 1,
-            seconds: None,
-            workgroups_traced: 0,
-            workgroups_launched: volume(self.groups),
+            workgroups_launched,
             lanes: arch.lanes,
-            widths_compared: Vec::new(),
             occupancy,
-            predictions: Vec::new(),
+            ..KernelSummary::blank(&self.entry.name, self.source.name())
         };
-        Profile {
-            adapter: self.gpu.info().clone(),
-            tuning: Some(self.gpu.tuning()),
-            arch: arch.name.clone(),
-            workgroups_traced: 0,
-            workgroups_launched: kernel.workgroups_launched,
-            kernel_seconds: None,
-            peak_rate: self.options.map.as_ref().and_then(Map::peak_rate),
-            kernels: vec![kernel],
-            sites: Vec::new(),
-            findings: Vec::new(),
-            source: lines.collect(),
-            timeline: None,
-        }
+        let blank = Profile::blank(self.gpu, self.options, arch);
+        Profile { workgroups_launched, kernels: vec![kernel], source: lines.collect(), ..blank }
     }
 
     fn examine(
@@ -125,6 +121,7 @@ impl Candidate<'_> {
         if program.sites.len() > MAX_SITES {
             return Err(Error::Unsupported(format!("it has more than {MAX_SITES} accesses")));
         }
+        assessment.was_run = true;
         if volume(self.groups) == 0 {
             assessment.outputs = Some(inputs.clone());
             return Ok(());
@@ -143,7 +140,7 @@ impl Candidate<'_> {
             groups: self.groups,
         };
         let profile = &mut assessment.profile;
-        profile.findings = findings(&subject, &survey);
+        profile.findings = findings(&subject, &survey, self.is_captured);
         // Predicting needs the room that the race check took.
         let Survey { evidence, outputs, records, .. } = survey;
         drop(records);
@@ -151,6 +148,9 @@ impl Candidate<'_> {
         assessment.is_endless =
             matches!(evidence.stopped, Some((_, Stop::Stuck { in_loop })) if !program.loops[in_loop].polls);
         assessment.outputs = (evidence.groups == volume(self.groups)).then_some(outputs);
+        if assessment.outputs.is_some() {
+            assessment.used_bytes = used_bytes(&subject, &evidence.tallies);
+        }
         profile.workgroups_traced = evidence.groups;
         profile.sites = sites(&subject, &evidence.tallies);
         let kernel = &mut profile.kernels[0];
@@ -186,7 +186,7 @@ impl Candidate<'_> {
     }
 }
 
-fn findings(subject: &Subject<'_>, survey: &Survey) -> Vec<Finding> {
+fn findings(subject: &Subject<'_>, survey: &Survey, is_captured: bool) -> Vec<Finding> {
     let evidence = &survey.evidence;
     let mut findings = races::findings(subject, &evidence.races);
     findings.extend(evidence.early_reads.findings(subject, &findings));
@@ -201,7 +201,7 @@ fn findings(subject: &Subject<'_>, survey: &Survey) -> Vec<Finding> {
     if evidence.groups == volume(subject.groups) {
         findings.extend(coverage::unwritten(subject, &evidence.tallies, &survey.watch, &survey.records));
     }
-    let gaps = what_was_missed(subject, evidence).into_iter();
+    let gaps = what_was_missed(subject, evidence, is_captured).into_iter();
     findings.extend(gaps.map(|gap| Finding::new(Rule::Incomplete, Severity::Note, subject.entry_position(), gap)));
     findings
 }
@@ -214,7 +214,17 @@ fn has_worked(subject: &Subject<'_>, tallies: &[Tally]) -> bool {
     })
 }
 
-fn what_was_missed(subject: &Subject<'_>, evidence: &Evidence) -> Vec<String> {
+fn used_bytes(subject: &Subject<'_>, tallies: &[Tally]) -> HashMap<String, u64> {
+    let mut by_variable: HashMap<String, u64> = HashMap::new();
+    for (index, tally) in tallies.iter().enumerate().filter(|(_, tally)| tally.counts.asked_bytes > 0) {
+        let (site, variable) = subject.site(index);
+        let end = by_variable.entry(variable.name.clone()).or_default();
+        *end = (tally.last_offset_bytes + u64::from(site.bytes)).max(*end);
+    }
+    by_variable
+}
+
+fn what_was_missed(subject: &Subject<'_>, evidence: &Evidence, is_captured: bool) -> Vec<String> {
     let launched = volume(subject.groups);
     let name = &subject.entry.name;
     let mut gaps = Vec::new();
@@ -225,7 +235,7 @@ fn what_was_missed(subject: &Subject<'_>, evidence: &Evidence) -> Vec<String> {
             evidence.groups
         ));
     }
-    if !has_worked(subject, &evidence.tallies) && evidence.stopped.is_none() {
+    if !has_worked(subject, &evidence.tallies) && evidence.stopped.is_none() && !is_captured {
         gaps.push(format!("`{name}` touched no element of any buffer or texture, so nothing was checked; is a size or count left zero?"));
     }
     gaps
@@ -271,6 +281,11 @@ fn sites(subject: &Subject<'_>, tallies: &[Tally]) -> Vec<Site> {
 }
 
 impl Assessment {
+    /// How much of `variable`, from its start, the launch touched. `None` unless all of it ran.
+    pub(crate) fn used_bytes(&self, variable: &str) -> Option<u64> {
+        self.outputs.as_ref().map(|_| self.used_bytes.get(variable).copied().unwrap_or(0))
+    }
+
     pub(crate) fn set_time(&mut self, seconds: f64) {
         self.profile.kernel_seconds = Some(seconds);
         self.profile.kernels[0].seconds = Some(seconds);
@@ -295,12 +310,16 @@ impl Assessment {
     /// The profile, judged by `options`. One that checked nothing fails.
     pub(crate) fn conclude(self, options: &Options) -> Profile {
         let mut profile = self.profile;
-        if !self.has_worked {
-            if profile.workgroups_launched == 0 {
-                let message = "no workgroup was launched, so nothing was checked".into();
-                let position = Position { file: profile.kernels[0].file.clone(), ..Position::default() };
-                profile.findings.push(Finding::new(Rule::Incomplete, Severity::Error, position, message));
-            }
+        if profile.workgroups_launched == 0 {
+            let message = "no workgroup was launched, so nothing was checked".into();
+            let position = Position { file: profile.kernels[0].file.clone(), ..Position::default() };
+            profile.findings.push(Finding::new(Rule::Incomplete, Severity::Error, position, message));
+        }
+        Self::judge(profile, self.has_worked, options)
+    }
+
+    pub(super) fn judge(mut profile: Profile, has_worked: bool, options: &Options) -> Profile {
+        if !has_worked {
             let gaps = profile.findings.iter_mut().filter(|finding| finding.rule == Rule::Incomplete);
             gaps.for_each(|gap| gap.severity = Severity::Error);
         }

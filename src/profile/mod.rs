@@ -18,23 +18,30 @@
 mod advice;
 mod analysis;
 mod assess;
+mod baseline;
 mod checks;
 #[cfg(test)]
 mod generated;
 mod options;
 mod predict;
+mod program;
 mod result;
+mod rule;
 mod subject;
 mod survey;
 mod traffic;
 
 pub(crate) use assess::{Assessment, Candidate};
+pub use baseline::Baseline;
 pub(crate) use checks::agreement::first_difference;
 pub use options::Options;
 pub(crate) use predict::demand;
+pub(crate) use program::ProgramAssessment;
+pub use program::{CapturedProgram, Coverage, Ending, LeftOut};
 pub use result::{
     Counts, Finding, Gain, KernelSummary, Position, Profile, RequestShape, Rule, Severity, Site, SourceLine,
 };
+pub(crate) use subject::counted;
 
 use crate::dispatch::{Dispatch, Grid};
 pub use crate::emulate::{MemorySpace, Op};
@@ -56,8 +63,15 @@ impl Launch<'_> {
         let dispatch = Dispatch { grid: Grid::whole(groups), ..dispatch };
         let gpu = dispatch.gpu();
         let program = &dispatch.program;
-        let candidate =
-            Candidate { gpu, source: program.shader.source(), entry: &program.entry, id: &program.id, options, groups };
+        let candidate = Candidate {
+            gpu,
+            source: program.shader.source(),
+            entry: &program.entry,
+            id: &program.id,
+            options,
+            groups,
+            is_captured: false,
+        };
         let mut gaps = Vec::new();
         let inputs = gpu.unrecorded(|| crate::emulate::download(&dispatch, groups, &|_| true, &mut gaps));
         let mut assessment = candidate.assess(inputs, gpu.timeout())?;

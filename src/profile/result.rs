@@ -4,10 +4,12 @@ use std::collections::{HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{MemorySpace, Op};
-use crate::gpu::{AdapterInfo, Timeline, Tuning};
-use crate::hardware::Occupancy;
+pub use super::rule::Rule;
+use super::{CapturedProgram, Coverage, MemorySpace, Op, Options};
+use crate::gpu::{AdapterInfo, Gpu, Timeline, Tuning};
+use crate::hardware::{Architecture, Occupancy};
 use crate::model::Prediction;
+use crate::probe::Map;
 use crate::shader::{KernelId, KernelNames};
 
 /// How one or more kernels use memory. Counts are a model of the source on [`Profile::arch`], not hardware
@@ -40,6 +42,9 @@ pub struct Profile {
     pub source: Vec<SourceLine>,
     /// The plain launches and the copies, where a timeline was taken.
     pub timeline: Option<Timeline>,
+    /// Where the kernels are those of a capture. They then come slowest first.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub program: Option<CapturedProgram>,
 }
 
 /// All launches of one entry point.
@@ -73,14 +78,39 @@ pub struct KernelSummary {
     /// One for each GPU for which all its launches could be predicted.
     #[serde(default)]
     pub predictions: Vec<Prediction>,
+    /// For a captured kernel, which of its calls the rest is about.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub coverage: Option<Coverage>,
 }
 
 impl KernelSummary {
-    fn merge(&mut self, later: Self) {
+    pub(super) fn blank(name: &str, file: &str) -> Self {
+        Self {
+            name: name.into(),
+            file: file.into(),
+            fingerprint: String::new(),
+            calls: 0,
+            seconds: None,
+            workgroups_traced: 0,
+            workgroups_launched: 0,
+            lanes: 0,
+            widths_compared: Vec::new(),
+            occupancy: None,
+            predictions: Vec::new(),
+            coverage: None,
+        }
+    }
+
+    /// Its measured time, or that predicted on the first GPU.
+    pub(crate) fn telling_seconds(&self, is_measured: bool) -> Option<f64> {
+        if is_measured { self.seconds } else { self.predictions.first().map(|prediction| prediction.seconds) }
+    }
+
+    pub(super) fn merge(&mut self, later: Self) {
         self.calls += later.calls;
         self.seconds = sum_of_times(self.seconds, later.seconds);
         self.workgroups_traced += later.workgroups_traced;
-        self.workgroups_launched += later.workgroups_launched;
+        self.workgroups_launched = self.workgroups_launched.saturating_add(later.workgroups_launched);
         if self.workgroups_launched == later.workgroups_launched {
             self.predictions = later.predictions;
         } else if later.workgroups_launched > 0 {
@@ -196,102 +226,6 @@ impl std::iter::Sum for Counts {
     }
 }
 
-/// What a finding is about.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
-#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
-#[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
-#[expect(missing_docs, reason = "`Rule::description` has each")]
-pub enum Rule {
-    Race,
-    OutOfBounds,
-    BarrierDivergence,
-    Uncoalesced,
-    BankConflict,
-    ConstantDivergence,
-    LocalArray,
-    LowOccupancy,
-    Incomplete,
-    EndlessLoop,
-    OrderDependent,
-    ForwardProgress,
-    SubgroupSize,
-    NonFinite,
-    Overflow,
-    Uninitialized,
-    Portability,
-    Unwritten,
-    NotRun,
-    AtomicContention,
-    Divergence,
-    SmallGrid,
-    Reuse,
-    NotPredicted,
-}
-
-impl Rule {
-    /// What it finds, in a sentence.
-    pub fn description(self) -> &'static str {
-        match self {
-            Self::Race => "Two invocations touch one element, one of them writing, and nothing orders them.",
-            Self::OutOfBounds => "An index lies outside its array or texture.",
-            Self::BarrierDivergence => "Only part of a workgroup reaches a barrier.",
-            Self::Uncoalesced => "A warp's global accesses are far apart.",
-            Self::BankConflict => "A warp's shared accesses crowd into few banks.",
-            Self::ConstantDivergence => "A warp reads several constant addresses at once.",
-            Self::LocalArray => "An invocation's array cannot stay in registers.",
-            Self::LowOccupancy => "Few warps fit on an SM.",
-            Self::Incomplete => "Something was not checked.",
-            Self::EndlessLoop => "A loop never ends.",
-            Self::OrderDependent => "An atomic is read while others may still change it.",
-            Self::ForwardProgress => "A workgroup waits for another, with no other way out.",
-            Self::SubgroupSize => "The result changes with the width of a subgroup.",
-            Self::NonFinite => "An operation on finite values makes a NaN or an infinity that is stored.",
-            Self::Overflow => "Arithmetic wraps on the way to an index.",
-            Self::Uninitialized => "Workgroup memory is read before anything has written it.",
-            Self::Portability => "The kernel runs here, but not on every GPU or in every browser.",
-            Self::Unwritten => "Nothing writes a part of an output.",
-            Self::NotRun => "An access never ran, and so was not checked.",
-            Self::AtomicContention => "Many atomic updates fall on one address.",
-            Self::Divergence => "Most lanes of a warp are idle under a condition.",
-            Self::SmallGrid => "A long launch has fewer workgroups than the GPU has SMs.",
-            Self::Reuse => "A workgroup loads the same elements again and again.",
-            Self::NotPredicted => "A launch has no predicted time on a GPU.",
-        }
-    }
-
-    /// Why that matters, and the usual remedy.
-    pub fn help(self) -> &'static str {
-        match self {
-            Self::Race => "The result depends on timing. Put a barrier between the accesses, or use atomics.",
-            Self::OutOfBounds => "The access is dropped or lands on another element. Test the index first.",
-            Self::BarrierDivergence => "The workgroup may hang. Move the barrier to where every invocation reaches it.",
-            Self::Uncoalesced => "Whole sectors move for a few bytes. Give neighbouring lanes neighbouring elements.",
-            Self::BankConflict => "Lanes that share a bank take turns. Pad each row, or change the index.",
-            Self::ConstantDivergence => "The addresses are served one by one. Keep such a table in a storage buffer.",
-            Self::LocalArray => "It goes to local memory, which is far slower. Index it by constants, or shrink it.",
-            Self::LowOccupancy => "Latency is not hidden. Use less shared memory, or another workgroup size.",
-            Self::Incomplete => "Faults there go unseen. The finding says what was left out, and why.",
-            Self::EndlessLoop => "The GPU hangs until its driver resets it. Check the loop's step and condition.",
-            Self::OrderDependent => "The value depends on timing. Read it after a barrier, or in a later launch.",
-            Self::ForwardProgress => "Some GPUs hang. Give up after some tries, and compute the value in place.",
-            Self::SubgroupSize => "It is wrong on other GPUs. Take the width from the builtin `subgroup_size`.",
-            Self::NonFinite => "WGSL leaves such results open. Guard the operation, or use a wider type.",
-            Self::Overflow => "The wrong element is used. Reorder the arithmetic, or split the work.",
-            Self::Uninitialized => "It is zero only while the runtime clears it. Write it first.",
-            Self::Portability => "It may be refused, or give other results. The finding says which rule it breaks.",
-            Self::Unwritten => "It keeps what it held. Round the grid up, and check the index in the kernel.",
-            Self::NotRun => "Faults there go unseen. Profile with inputs that reach it.",
-            Self::AtomicContention => "They take turns. Combine them within each workgroup first.",
-            Self::Divergence => "A warp pays for every path that any lane takes. Give neighbours like work.",
-            Self::SmallGrid => "The other SMs are idle. Split the work over more workgroups.",
-            Self::Reuse => "Even a hit in L1 takes its turn. Keep a tile in shared memory and in registers.",
-            Self::NotPredicted => "Advice then has no gains. The finding says why.",
-        }
-    }
-}
-
 /// How much a finding matters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[cfg_attr(feature = "report", derive(schemars::JsonSchema))]
@@ -329,12 +263,18 @@ pub struct Finding {
     pub waste_bytes: u64,
     /// The worst request behind it.
     pub request: Option<RequestShape>,
-    /// For advice, the other accesses that it is about.
+    /// The other accesses that it is about.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub also: Vec<Position>,
     /// For advice, what following it is predicted to gain.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gain: Option<Gain>,
+    /// In a captured program, the kernel that it is about.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kernel: Option<String>,
+    /// Whether it is an error that a [`Baseline`](super::Baseline) has made a note.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub accepted: bool,
 }
 
 /// What a fix is predicted to gain, if it works perfectly and costs nothing.
@@ -377,6 +317,8 @@ impl Finding {
             request: None,
             also: Vec::new(),
             gain: None,
+            kernel: None,
+            accepted: false,
         }
     }
 
@@ -399,6 +341,7 @@ impl Finding {
         let lines = |finding: &Self| (finding.position.line, finding.other.as_ref().map(|other| other.line));
         (self.rule, self.severity, &self.variable, &self.position.file, lines(self))
             == (other.rule, other.severity, &other.variable, &other.position.file, lines(other))
+            && self.kernel == other.kernel
             && (![Rule::Incomplete, Rule::NotPredicted].contains(&self.rule) || self.message == other.message)
     }
 }
@@ -416,6 +359,25 @@ fn sum_of_times(earlier: Option<f64>, later: Option<f64>) -> Option<f64> {
 }
 
 impl Profile {
+    /// With no kernels yet.
+    pub(super) fn blank(gpu: &Gpu, options: &Options, arch: &Architecture) -> Self {
+        Self {
+            adapter: gpu.info().clone(),
+            tuning: Some(gpu.tuning()),
+            arch: arch.name.clone(),
+            workgroups_traced: 0,
+            workgroups_launched: 0,
+            kernel_seconds: None,
+            peak_rate: options.map.as_ref().and_then(Map::peak_rate),
+            kernels: Vec::new(),
+            sites: Vec::new(),
+            findings: Vec::new(),
+            source: Vec::new(),
+            timeline: None,
+            program: None,
+        }
+    }
+
     /// Whether there is no finding of [`Severity::Error`].
     pub fn passed(&self) -> bool {
         self.findings.iter().all(|finding| finding.severity != Severity::Error)
@@ -437,20 +399,29 @@ impl Profile {
     /// Adds the profile of a later launch, for one report of several passes.
     pub fn merge(&mut self, mut later: Self) {
         later.rename_kernels_apart_from(self);
-        self.workgroups_traced += later.workgroups_traced;
-        self.workgroups_launched += later.workgroups_launched;
         self.kernel_seconds = sum_of_times(self.kernel_seconds, later.kernel_seconds);
-        for kernel in later.kernels {
+        for kernel in std::mem::take(&mut later.kernels) {
             match self.kernels.iter_mut().find(|known| known.name == kernel.name) {
                 Some(known) => known.merge(kernel),
                 None => self.kernels.push(kernel),
             }
         }
-        let shown: HashSet<_> = self.source.iter().map(|line| (line.file.clone(), line.line)).collect();
-        self.source.extend(later.source.into_iter().filter(|line| !shown.contains(&(line.file.clone(), line.line))));
+        self.absorb(later);
+        self.put_in_order();
+    }
+
+    /// Takes all but the kernels of a later launch.
+    pub(super) fn absorb(&mut self, mut later: Self) {
+        self.workgroups_traced += later.workgroups_traced;
+        self.workgroups_launched = self.workgroups_launched.saturating_add(later.workgroups_launched);
+        let files: HashSet<&String> = later.source.iter().map(|line| &line.file).collect();
+        let in_those_files =
+            self.source.chunk_by(|a, b| a.file == b.file).filter(|lines| files.contains(&lines[0].file));
+        let shown: HashSet<_> = in_those_files.flatten().map(|line| (line.file.as_str(), line.line)).collect();
+        later.source.retain(|line| !shown.contains(&(line.file.as_str(), line.line)));
+        self.source.extend(later.source);
         self.sites.extend(later.sites);
         self.findings.extend(later.findings);
-        self.put_in_order();
     }
 
     fn rename_kernels_apart_from(&mut self, earlier: &Self) {

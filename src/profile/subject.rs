@@ -27,7 +27,7 @@ fn coordinates(linear: u64, extents: [u32; 3]) -> String {
 }
 
 /// Such as `1 more time` or `12 more times`.
-pub(super) fn counted(count: u64, noun: &str) -> String {
+pub(crate) fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 

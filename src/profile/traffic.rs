@@ -30,6 +30,8 @@ pub(super) struct Tally {
     pub(super) scattered_sectors: u64,
     /// Whether the lanes of any request differed in their offsets.
     pub(super) varies_by_lane: bool,
+    /// The greatest that any lane touched.
+    pub(super) last_offset_bytes: u64,
     /// The costliest request: its cost, and the bytes that a lane moves.
     pub(super) worst: Option<(u32, u32, LaneOffsets)>,
     /// The first requests, with the bytes that a lane moves.
@@ -40,6 +42,7 @@ impl Tally {
     pub(super) fn merge(&mut self, later: Self) {
         self.counts += later.counts;
         self.scattered_sectors += later.scattered_sectors;
+        self.last_offset_bytes = self.last_offset_bytes.max(later.last_offset_bytes);
         self.varies_by_lane |= later.varies_by_lane;
         self.kept.extend(later.kept.into_iter().take(KEPT_REQUESTS - self.kept.len()));
         if let Some((cost, bytes, lanes)) = later.worst {
@@ -78,6 +81,8 @@ struct LastRequest {
     phase_bytes: u64,
     /// By invocation, from the offset of the first.
     distances_bytes: Vec<u32>,
+    /// From the offset of the first to the greatest.
+    reach_bytes: u64,
     counts: Counts,
     scattered_sectors: u64,
 }
@@ -132,6 +137,18 @@ impl<'a> TrafficCounter<'a> {
             && last.phase_bytes == phase_bytes
             && last.active == *request.active
             && last.inside == *request.inside;
+        if !is_alike {
+            last.reach_bytes = 0;
+            let mut reach = |lane: usize| {
+                last.reach_bytes = request.offsets[lane].saturating_sub(first_bytes).max(last.reach_bytes)
+            };
+            if self.program.variable_of(request.site).space == MemorySpace::Global {
+                request.inside.for_each(&mut reach);
+            }
+        }
+        if !request.inside.span().is_empty() {
+            tally.last_offset_bytes = tally.last_offset_bytes.max(first_bytes + last.reach_bytes);
+        }
         if is_alike && tally.kept.len() >= room {
             tally.counts += last.counts;
             tally.scattered_sectors += last.scattered_sectors;

@@ -6,8 +6,8 @@ use serde_json::json;
 
 use super::csv::Tidy;
 use super::document::{Describe, Part, table, word};
-use super::predictions;
 use super::timeline::summary_table;
+use super::{predictions, program};
 use crate::hardware::{Bytes, Seconds, significant};
 use crate::profile::{Counts, Finding, KernelSummary, MemorySpace, Op, Position, Profile, Rule, Severity, Site};
 use crate::shader::{Excerpt, Location};
@@ -77,6 +77,8 @@ fn kernel_parts(profile: &Profile, kernel: &KernelSummary) -> Vec<Part> {
             .map(|site| site.counts)
             .sum::<Counts>()
     };
+    // A program's times are those of all calls, and its counts those of a few.
+    let seconds = seconds.filter(|_| kernel.coverage.is_none());
     let rate = |counts: Counts| seconds.map(|seconds| counts.asked_bytes as f64 * scale / seconds / 1e9);
     let spaces =
         [MemorySpace::Global, MemorySpace::Shared, MemorySpace::Constant, MemorySpace::Local, MemorySpace::Texture];
@@ -166,12 +168,13 @@ fn verdict(profile: &Profile) -> String {
         count(Severity::Note)
     );
     let mut sentences = vec![if profile.findings.is_empty() { "No findings.".into() } else { counts }];
-    sentences.push(match profile.workgroups_traced == profile.workgroups_launched {
-        true => "Every workgroup was checked, on this input.".into(),
-        false => {
-            format!("Only {} of {} workgroups were checked.", profile.workgroups_traced, profile.workgroups_launched)
-        }
-    });
+    sentences.extend(profile.program.as_ref().map(|captured| program::coverage(profile, captured)));
+    let (traced, launched) = (profile.workgroups_traced, profile.workgroups_launched);
+    if traced < launched {
+        sentences.push(format!("Only {traced} of {launched} workgroups were checked."));
+    } else if profile.program.is_none() {
+        sentences.push("Every workgroup was checked, on this input.".into());
+    }
     let widths = BTreeSet::from_iter(profile.kernels.iter().flat_map(|kernel| &kernel.widths_compared));
     if !widths.is_empty() {
         let widths = Vec::from_iter(widths.into_iter().map(u32::to_string)).join(", ");
@@ -185,6 +188,17 @@ fn verdict(profile: &Profile) -> String {
 
 impl Describe for Profile {
     fn parts(&self) -> Vec<Part> {
+        if let Some(captured) = &self.program {
+            let mut parts = program::about(captured, self.kernels.len());
+            parts.extend(program::kernel_table(self));
+            for finding in self.findings.iter().take(MOST_SHOWN) {
+                parts.push(diagnostic(self, finding));
+                parts.extend(footnote(finding));
+            }
+            parts.extend(self.kernels.iter().flat_map(|kernel| kernel_parts(self, kernel)));
+            parts.push(Part::Paragraph(verdict(self)));
+            return parts;
+        }
         let model = format!("Counts are a model of the source on {}, not hardware counters.", self.arch);
         let mut parts = vec![Part::Title(self.adapter.to_string()), Part::Note(model)];
         parts.extend(self.kernels.iter().flat_map(|kernel| kernel_parts(self, kernel)));

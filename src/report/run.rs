@@ -4,6 +4,7 @@ use serde_json::json;
 
 use super::csv::Tidy;
 use super::document::{Describe, Part, foreign_tuning, table};
+use super::program;
 use super::timeline::summary_table;
 use crate::gpu::{Activity, Clock, Tuning};
 use crate::hardware::{Bytes, Seconds};
@@ -12,6 +13,11 @@ use crate::probe::Estimate;
 
 impl Describe for Run {
     fn parts(&self) -> Vec<Part> {
+        if let Some(captured) = &self.program {
+            let heading = Part::Heading(format!("Replayed on {}", self.adapter));
+            return [program::about(captured, self.kernels.len()), vec![heading], program::replay_table(&self.kernels)]
+                .concat();
+        }
         let Estimate { value, low, high, samples, clock, .. } = self.kernel;
         let clock = if clock == Clock::Gpu { "GPU timestamps" } else { "the wall clock" };
         let spread =

@@ -135,6 +135,19 @@ impl Shader {
         .map_err(|message| self.source.error(message))
     }
 
+    /// An override's name and value, from a key and a number as WebGPU takes them: the key may be an `@id`, and the
+    /// number is converted to the override's type.
+    pub(crate) fn override_as_webgpu_sets_it(&self, key: &str, value: f64) -> (String, f64) {
+        let mut declared = self.module.overrides.iter().map(|(_, declared)| declared);
+        let found = declared.find(|o| o.name.as_deref() == Some(key) || o.id.is_some_and(|id| id.to_string() == key));
+        let value = match found.and_then(|found| self.module.types[found.ty].inner.scalar_kind()) {
+            Some(ScalarKind::Bool) => f64::from(value != 0.0),
+            Some(ScalarKind::Uint | ScalarKind::Sint) => value.trunc(),
+            _ => value,
+        };
+        (found.and_then(|found| found.name.clone()).unwrap_or_else(|| key.into()), value)
+    }
+
     /// The key by which naga knows an override, once `value` is known to fit its type.
     fn override_key(&self, name: &str, value: f64) -> Result<String, ShaderError> {
         let mut declared = self.module.overrides.iter();
@@ -283,6 +296,10 @@ impl Entry {
             walk(&typed.function.body, false, &mut |statement, _, _| found |= wanted(statement))
         });
         found
+    }
+
+    pub(crate) fn has_atomic_updates(&self) -> bool {
+        self.any_statement(|statement| matches!(statement, Statement::Atomic { .. } | Statement::ImageAtomic { .. }))
     }
 
     pub(crate) fn has_loops(&self) -> bool {

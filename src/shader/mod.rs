@@ -89,6 +89,27 @@ impl Shader {
             .filter_map(|global| global.name.as_deref())
     }
 
+    /// Where the source has the value of the `const` called `name`: the first, if functions have others.
+    pub(crate) fn constant_initialiser(&self, name: &str) -> Option<std::ops::Range<usize>> {
+        // By its text, as naga keeps nothing of a constant of an abstract type.
+        let mut comment_depth = 0;
+        let mut code = String::new();
+        for line in self.source.text().split_inclusive('\n') {
+            let blanked = preprocess::blank_comments(line, &mut comment_depth);
+            // Byte for byte, so that places hold.
+            for (letter, kept) in line.chars().zip(blanked.chars().chain(std::iter::repeat(' '))) {
+                code.extend(std::iter::repeat_n(kept, letter.len_utf8() / kept.len_utf8()));
+            }
+        }
+        code.match_indices("const").find_map(|(start, keyword)| {
+            let declaration = &code[start + keyword.len()..];
+            let (head, _) = declaration.split_once('=')?;
+            let is_wanted = head.starts_with(char::is_whitespace) && head.split(':').next()?.trim() == name;
+            let value_start = start + keyword.len() + head.len() + 1;
+            is_wanted.then_some(value_start..value_start + code[value_start..].find(';')?)
+        })
+    }
+
     /// Names of the `override` declarations.
     pub fn override_names(&self) -> impl Iterator<Item = &str> {
         self.module.overrides.iter().filter_map(|(_, declared)| declared.name.as_deref())

@@ -18,8 +18,12 @@ pub(super) fn parse(text: &str) -> Result<Module, ParseError> {
         };
         let Some(culprit) = error.labels().next().and_then(|(span, _)| span.to_range()) else { return Err(error) };
         match text.get(culprit.clone()) {
-            Some("subgroups") if let Some(directive) = to_blank(&text, culprit) => {
+            Some("subgroups") if let Some(directive) = to_blank(&text, culprit.clone()) => {
                 text.replace_range(directive.clone(), &" ".repeat(directive.len()));
+            }
+            // As wgpu called it before version 28.
+            Some("push_constant") if text[..culprit.start].trim_end().ends_with('<') => {
+                text.replace_range(culprit, "immediate    ");
             }
             Some(ELECT) if !text.ends_with(ELECT_DEFINITION) => text += ELECT_DEFINITION,
             _ => return Err(error),

@@ -33,13 +33,9 @@ pub(in crate::profile) fn not_run(subject: &Subject<'_>, tallies: &[Tally]) -> V
             if lines.len() == 1 { "line" } else { "lines" },
             if lines.len() > MOST_LINES { " and others" } else { "" }
         );
-        Some(subject.finding(
-            Rule::NotRun,
-            Severity::Note,
-            first,
-            message,
-            "also profile with inputs that reach them".into(),
-        ))
+        let also = idle.values().skip(1).map(|site| subject.position(sites[*site].span)).collect();
+        let fix = "also profile with inputs that reach them".into();
+        Some(Finding { also, ..subject.finding(Rule::NotRun, Severity::Note, first, message, fix) })
     };
     by_variable.into_values().filter_map(finding).collect()
 }

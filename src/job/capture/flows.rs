@@ -1,0 +1,103 @@
+//! Findings about the buffers that pass between a program's kernels.
+
+use std::collections::{BTreeMap, HashMap};
+
+use anyhow::Result;
+
+use super::Capture;
+use super::binding::{Slot, View};
+use crate::hardware::Bytes;
+use crate::job::supply::is_parameter;
+use crate::profile::{Assessment, ProgramAssessment};
+use crate::shader::Variable;
+
+/// Pools round sizes up, and small buffers cost little.
+const LEAST_OVERSIZE_FACTOR: u64 = 8;
+const LEAST_UNUSED_BYTES: u64 = 1 << 20;
+
+/// How far into one binding of one buffer the checked dispatches went.
+pub(super) struct Reach {
+    kernel: usize,
+    variable: String,
+    bound_bytes: u64,
+    /// `None` if some workgroups were not run.
+    used_bytes: Option<u64>,
+}
+
+/// By resource and offset.
+type Reaches = HashMap<(u64, u64), Reach>;
+
+impl Reach {
+    pub(super) fn note_all(capture: &Capture, index: usize, assessment: &Assessment, all: &mut Reaches) -> Result<()> {
+        let kernel = capture.manifest.kernel_of(index);
+        for variable in &capture.kernels[kernel].parsed()?.entry.variables {
+            let Some(binding) = capture.manifest.dispatches[index].binding_of(variable) else { continue };
+            let (View::Buffer { offset_bytes }, Some(data)) = (&binding.view, &binding.before) else { continue };
+            let used_bytes = assessment.used_bytes(&variable.name).filter(|_| !is_parameter(variable));
+            let new = Self { kernel, variable: variable.name.clone(), bound_bytes: data.bytes, used_bytes };
+            match all.get_mut(&(binding.resource, *offset_bytes)) {
+                Some(known)
+                    if known.used_bytes.is_none()
+                        || new.used_bytes.is_some_and(|_| new.used_bytes <= known.used_bytes) => {}
+                _ => drop(all.insert((binding.resource, *offset_bytes), new)),
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Capture {
+    pub(super) fn find_oversized_bindings(&self, reaches: &Reaches, whole: &mut ProgramAssessment) {
+        // By kernel and variable, the worst: bytes bound and used.
+        let mut oversized = BTreeMap::new();
+        for Reach { kernel, variable, bound_bytes, used_bytes } in reaches.values() {
+            let Some(used_bytes) = used_bytes.filter(|bytes| *bytes > 0) else { continue };
+            if *bound_bytes >= LEAST_OVERSIZE_FACTOR * used_bytes && bound_bytes - used_bytes >= LEAST_UNUSED_BYTES {
+                let worst = oversized.entry((*kernel, variable)).or_insert((0, 0));
+                *worst = (*bound_bytes, used_bytes).max(*worst);
+            }
+        }
+        for ((kernel, variable), (bound_bytes, used_bytes)) in oversized {
+            let [bound, used] = [bound_bytes, used_bytes].map(Bytes);
+            let message = format!(
+                "`{variable}` is bound to {bound}, but no dispatch that was checked goes past its first {used}"
+            );
+            whole.add_oversized_binding(&self.kernels[kernel].name, variable, message);
+        }
+    }
+
+    /// `Err` if the kernel cannot be read, and so may do anything.
+    fn variable_in(&self, (kernel, slot): (usize, Slot)) -> Result<Option<&Variable>> {
+        Ok(self.kernels[kernel].parsed()?.entry.variables.iter().find(|variable| variable.slot == Some(slot)))
+    }
+
+    /// A result is unused if nothing but its own variable reads any buffer that it was ever written to.
+    pub(super) fn find_unused_results(&self, whole: &mut ProgramAssessment) {
+        if self.manifest.ending.is_early() {
+            return;
+        }
+        let mut is_used: BTreeMap<(usize, Slot), bool> = BTreeMap::new();
+        for flow in &self.manifest.flows {
+            let may_read = |used: &&(usize, Slot)| match self.variable_in(**used) {
+                Ok(variable) => variable.is_some_and(|variable| variable.is_read),
+                Err(_) => true,
+            };
+            let readers = Vec::from_iter(flow.uses.iter().filter(may_read));
+            for used in &flow.uses {
+                *is_used.entry(*used).or_default() |=
+                    flow.is_read_elsewhere || readers.iter().any(|reader| *reader != used);
+            }
+        }
+        for &kernel in &self.chosen {
+            let Ok(parsed) = self.kernels[kernel].parsed() else { continue };
+            let outputs = Vec::from_iter(parsed.entry.variables.iter().filter(|variable| variable.written));
+            let is_unused =
+                |variable: &Variable| variable.slot.and_then(|slot| is_used.get(&(kernel, slot))) == Some(&false);
+            let are_all_unused = outputs.iter().all(|output| is_unused(output));
+            // One that the kernel reads too may be its scratch space.
+            for output in outputs.iter().filter(|output| is_unused(output) && (are_all_unused || !output.is_read)) {
+                whole.add_unused_result(&self.kernels[kernel].name, &output.name, are_all_unused);
+            }
+        }
+    }
+}
