@@ -1,6 +1,8 @@
 //! Tests through the public library and the command line. Those that need an adapter fail without one.
 
 mod bindings;
+mod capture_files;
+mod capturing;
 #[path = "../../benches/studies/cases.rs"]
 mod cases;
 mod cli;
@@ -21,6 +23,8 @@ mod limits;
 mod managed;
 mod managed_model;
 mod memory;
+#[path = "../programs/native.rs"]
+mod native;
 mod occupancy;
 mod ordering;
 mod paging;
