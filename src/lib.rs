@@ -27,8 +27,10 @@ pub use gpu::{
     Activity, ActivityKind, AdapterInfo, AdapterKind, Clock, Error, Event, Gpu, KernelResources, Options, Result,
     Timeline, Timing, Total, Tuning, adapters, kernel_resources,
 };
-pub use launch::{Argument, Chunk, Extent, Kernel, Launch};
-pub use managed::{Advice, Location, ManagedBuffer, ManagedOptions, Migrations, Residency};
+#[doc(hidden)]
+pub use launch::fields;
+pub use launch::{Argument, Chunk, Extent, Field, Kernel, Launch, Members};
+pub use managed::{Advice, FileAccess, FileOptions, Location, ManagedBuffer, ManagedOptions, Migrations, Residency};
 pub use memory::{
     Buffer, ConstantBuffer, CopySource, CopyTarget, DeviceBuffer, MappedBuffer, MemoryKind, PinnedBuffer, Place, Route,
     Sampler, Slice, SliceMut, Texture, copy, locate, locate_pointer, pinned_bytes, set_pinned_cap,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::grid::volume;
 use super::program::Program;
-use crate::gpu::{Error, Gpu, Result};
+use crate::gpu::{AccessKind, Error, Gpu, Result, TaskList};
 use crate::memory::{ImageRange, Region, Slice};
 use crate::shader::{Entry, Resource, Variable};
 
@@ -95,6 +95,37 @@ impl Dispatch {
     /// Each variable, with what is bound to it.
     pub(crate) fn slots(&self) -> impl Iterator<Item = (&Variable, &BoundResource)> + Clone {
         self.entry().variables.iter().zip(&self.bindings)
+    }
+
+    /// The tasks of each plain buffer and texture, with what this does to it.
+    pub(crate) fn task_lists(&self) -> impl Iterator<Item = (&TaskList, AccessKind)> {
+        let bound = self.slots().filter_map(|(variable, resource)| {
+            let kind = if variable.written { AccessKind::Write } else { AccessKind::Read };
+            match resource {
+                BoundResource::Buffer(region) => Some((region.tasks(), kind)),
+                BoundResource::Texture(texture) => Some((&texture.image.tracker.tasks, kind)),
+                _ => None,
+            }
+        });
+        bound.chain(self.indirect_counts().map(|counts| (counts.tasks(), AccessKind::Read)))
+    }
+
+    pub(crate) fn wait_for_tasks(&self) -> Result<()> {
+        self.task_lists().try_for_each(|(tasks, kind)| tasks.wait(kind))
+    }
+
+    fn indirect_counts(&self) -> Option<&Region> {
+        if let Grid::Indirect(counts) = &self.grid { Some(counts) } else { None }
+    }
+
+    /// Whether it binds what the caller also uses through wgpu, whose own next submission must follow it.
+    pub(crate) fn has_exposed_memory(&self) -> bool {
+        let is_exposed = |resource: &BoundResource| match resource {
+            BoundResource::Buffer(region) => region.is_exposed(),
+            BoundResource::Texture(texture) => texture.image.is_exposed(),
+            _ => false,
+        };
+        self.bindings.iter().any(is_exposed) || self.indirect_counts().is_some_and(Region::is_exposed)
     }
 
     /// The whole grid, and the workgroups of it that run. Indirect counts are read back.

@@ -73,13 +73,24 @@ impl Dispatch {
         if let Some(check) = &ready.loop_check {
             ready.gpu.add_standing_check(check, &ready.bindings.accesses);
         }
-        ready.gpu.guarded(|| ready.encode(encoder, ComputePass::of(1), None))
+        let queries = ready.gpu.queries_for_recorded(&self.program.id, self.bound_bytes())?;
+        let timestamps = queries.as_ref().map(|(query_set, first)| wgpu::ComputePassTimestampWrites {
+            query_set,
+            beginning_of_pass_write_index: Some(*first),
+            end_of_pass_write_index: Some(first + 1),
+        });
+        ready.gpu.guarded(|| ready.encode(encoder, ComputePass { timestamps, ..ComputePass::of(1) }, None))
+    }
+
+    fn bound_bytes(&self) -> u64 {
+        self.slots().map(|(variable, resource)| resource.bytes_seen_by(variable)).sum()
     }
 }
 
 impl<'a> Ready<'a> {
     fn new(dispatch: &'a Dispatch, submitter: Submitter) -> Result<Self> {
         let gpu = dispatch.gpu();
+        dispatch.wait_for_tasks()?;
         let (groups, running) = match &dispatch.grid {
             Grid::Direct { groups, running } => (*groups, running.clone()),
             Grid::Indirect(_) => ([1; 3], 0..1),
@@ -114,7 +125,7 @@ impl<'a> Ready<'a> {
 
     fn time(&self, launches: u32) -> Result<(Timing, Submission)> {
         self.prime()?;
-        let bound_bytes: u64 = self.dispatch.slots().map(|(variable, resource)| resource.bytes_seen_by(variable)).sum();
+        let bound_bytes = self.dispatch.bound_bytes();
         let name = self.gpu.timeline_name(&self.dispatch.program.id);
         self.gpu.timed_span(ActivityKind::Kernel, &name, bound_bytes * u64::from(launches), || {
             self.gpu.time_pass(|timestamps| self.submit(ComputePass { launches, timestamps, order: None }))

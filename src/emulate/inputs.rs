@@ -31,7 +31,7 @@ pub(crate) fn download(
         let (binding, contents) = match resource {
             BoundResource::Value(bytes) => (whole(memory, resource), Some(Memory::copy_of(bytes)?)),
             BoundResource::Managed { id, bytes } => {
-                let read = || filled(*bytes, |target| managed::read(gpu, *id, target));
+                let read = || filled(*bytes, |target| managed::read(gpu, *id, 0, target));
                 (whole(memory, resource), is_new.then(read).transpose()?)
             }
             BoundResource::Buffer(region) => {

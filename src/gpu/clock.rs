@@ -226,6 +226,45 @@ impl PassTimer {
     }
 }
 
+/// Timestamps for passes in callers' encoders, which may be submitted in any order, or never.
+#[derive(Default)]
+pub(super) struct RecordedPasses {
+    sets: Vec<Queries>,
+    passes: u32,
+}
+
+impl RecordedPasses {
+    /// As many as one set can hold, as Metal has few sets.
+    const IN_A_SET: u32 = wgpu::QUERY_SET_MAX_QUERIES / 2;
+
+    /// The set for one more pass, and the first of its two queries.
+    pub(super) fn add(&mut self, gpu: &Gpu) -> Result<(wgpu::QuerySet, u32)> {
+        let place = self.passes % Self::IN_A_SET;
+        if place == 0 {
+            self.sets.push(Queries::new(gpu, Self::IN_A_SET)?);
+        }
+        self.passes += 1;
+        Ok((self.sets[self.sets.len() - 1].set.clone(), 2 * place))
+    }
+
+    /// The seconds of each that has run, if its timestamps can be true. All ran after `start`.
+    pub(super) fn read(&self, gpu: &Gpu, start: Instant) -> Result<Vec<Option<f64>>> {
+        gpu.wait(gpu.mark()?)?;
+        let mut ticks = Vec::new();
+        for queries in &self.sets {
+            ticks.extend(queries.read(gpu, (self.passes - ticks.len() as u32).min(Self::IN_A_SET))?);
+        }
+        let mut order = Vec::from_iter(0..ticks.len());
+        order.sort_by_key(|pass| ticks[*pass][1]);
+        let in_order = Vec::from_iter(order.iter().map(|pass| ticks[*pass]));
+        let mut referee = Referee { last_end_ticks: 0, strikes: 0 };
+        let timings = referee.judge_queued(&in_order, gpu.tick_seconds(), start.elapsed().as_secs_f64());
+        let mut seconds = vec![None; ticks.len()];
+        order.into_iter().zip(timings).for_each(|(pass, timing)| seconds[pass] = timing.map(|timing| timing.seconds));
+        Ok(seconds)
+    }
+}
+
 impl Gpu {
     /// The clock that kernels are timed on now.
     pub fn clock(&self) -> Clock {

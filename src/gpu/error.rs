@@ -13,6 +13,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[non_exhaustive]
 #[expect(missing_docs, reason = "each message documents its variant and fields")]
 pub enum Error {
+    #[error("{}: {problem}", path.display())]
+    File { path: std::path::PathBuf, problem: String },
     #[error(
         "no GPU adapter was found. Install a Vulkan, Metal or DX12 driver, or on Linux without a GPU \
          Mesa's lavapipe (Debian: mesa-vulkan-drivers), and check WGPU_BACKEND and VK_DRIVER_FILES if they are set"

@@ -5,6 +5,7 @@ use std::sync::{Arc, LazyLock};
 
 use wgpu::WriteOnly;
 
+use super::native::SharedMemory;
 use super::{Error, Result};
 use crate::hardware::MIB;
 
@@ -20,9 +21,14 @@ const MAX_COPY_THREADS: usize = 8;
 
 /// Zeroed, aligned host memory. Its owner decides who may touch it and when.
 pub(crate) struct Pages {
-    mapping: Arc<memmap2::MmapRaw>,
+    mapping: Arc<Mapping>,
     skip: usize,
     bytes: usize,
+}
+
+enum Mapping {
+    Anonymous(memmap2::MmapRaw),
+    Shared(SharedMemory),
 }
 
 fn alignment_for(bytes: u64) -> usize {
@@ -43,9 +49,23 @@ impl Pages {
         let mapping = memmap2::MmapMut::map_anon(bytes.saturating_add(alignment)).map_err(|_| refused())?;
         let mapping = memmap2::MmapRaw::from(mapping);
         let skip = mapping.as_ptr().addr().next_multiple_of(alignment) - mapping.as_ptr().addr();
-        let pages = Self { mapping: Arc::new(mapping), skip, bytes };
+        let pages = Self { mapping: Arc::new(Mapping::Anonymous(mapping)), skip, bytes };
         advise_huge_pages(pages.start().as_ptr(), bytes);
         Ok(pages)
+    }
+
+    pub(super) fn over(shared: SharedMemory) -> Self {
+        Self { bytes: shared.buffer.size() as usize, mapping: Arc::new(Mapping::Shared(shared)), skip: 0 }
+    }
+
+    /// If they are one GPU's own, and so no other's to import.
+    pub(super) fn shared(&self) -> Option<&SharedMemory> {
+        if let Mapping::Shared(shared) = &*self.mapping { Some(shared) } else { None }
+    }
+
+    /// Whether `gpu` may be able to use them in place.
+    pub(crate) fn are_reachable_by(&self, gpu: &super::Gpu) -> bool {
+        self.shared().map_or(gpu.imports_host_memory(), |shared| shared.device == *gpu.device())
     }
 
     /// Some of these pages, which keep all of them alive.
@@ -56,10 +76,14 @@ impl Pages {
     }
 
     pub(crate) fn start(&self) -> NonNull<u8> {
-        NonNull::new(self.mapping.as_mut_ptr().wrapping_add(self.skip)).expect("a mapping is never at address 0")
+        let first = match &*self.mapping {
+            Mapping::Anonymous(mapping) => mapping.as_mut_ptr(),
+            Mapping::Shared(shared) => shared.start.as_ptr(),
+        };
+        NonNull::new(first.wrapping_add(self.skip)).expect("a mapping is never at address 0")
     }
 
-    /// At least what was asked for. If the start is a multiple of [`IMPORT_ALIGNMENT`], so is this.
+    /// At least what was asked for. If they can be imported, it is a multiple of [`IMPORT_ALIGNMENT`].
     pub(crate) fn bytes(&self) -> usize {
         self.bytes
     }
@@ -141,13 +165,38 @@ static COPIERS: LazyLock<Option<rayon::ThreadPool>> = LazyLock::new(|| {
     (helpers > 0).then(|| builder.build().ok())?
 });
 
+/// The pool, and the threads that pay for `bytes`, if that is more than this one.
+fn copiers_for(bytes: usize, busy_cores: usize) -> Option<(&'static rayon::ThreadPool, usize)> {
+    let useful = bytes / BYTES_A_THREAD;
+    // A rayon worker that waits on another pool runs its own pool's jobs meanwhile, under our locks.
+    let pool = (useful > 1 && rayon::current_thread_index().is_none()).then(|| COPIERS.as_ref()).flatten()?;
+    let threads = useful.min((pool.current_num_threads() + 1).saturating_sub(busy_cores));
+    (threads > 1).then_some((pool, threads))
+}
+
+/// Has `fill` fill pieces of `target`, each given with its start, on as many threads as pay.
+pub(crate) fn in_parallel<E: Send>(
+    target: &mut [u8],
+    fill: impl Fn(usize, &mut [u8]) -> Result<(), E> + Sync,
+) -> Result<(), E> {
+    let Some((pool, threads)) = copiers_for(target.len(), 0) else { return fill(0, target) };
+    let piece_bytes = target.len().div_ceil(threads);
+    let mut outcomes = Vec::from_iter((0..threads).map(|_| Ok(())));
+    let mut pieces = target.chunks_mut(piece_bytes).enumerate().zip(&mut outcomes);
+    let work = |((index, piece), outcome): ((usize, &mut [u8]), &mut Result<(), E>)| {
+        *outcome = fill(index * piece_bytes, piece)
+    };
+    pool.in_place_scope(|scope| {
+        let own = pieces.next();
+        pieces.for_each(|piece| scope.spawn(move |_| work(piece)));
+        own.into_iter().for_each(work);
+    });
+    outcomes.into_iter().collect()
+}
+
 /// `memcpy` on as many threads as pay, leaving `busy_cores` to others.
 pub(crate) fn copy(source: &[u8], mut target: WriteOnly<'_, [u8]>, busy_cores: usize) {
-    let useful = source.len() / BYTES_A_THREAD;
-    // A rayon worker that waits on another pool runs its own pool's jobs meanwhile, under our locks.
-    let pool = (useful > 1 && rayon::current_thread_index().is_none()).then(|| COPIERS.as_ref()).flatten();
-    let threads = pool.map_or(1, |pool| useful.min((pool.current_num_threads() + 1).saturating_sub(busy_cores)));
-    let Some(pool) = pool.filter(|_| threads > 1) else { return target.copy_from_slice(source) };
+    let Some((pool, threads)) = copiers_for(source.len(), busy_cores) else { return target.copy_from_slice(source) };
     let (own, others) = source.split_at(source.len() / threads);
     let (mut own_target, mut rest) = target.split_at(own.len());
     pool.in_place_scope(|scope| {

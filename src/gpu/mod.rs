@@ -9,6 +9,7 @@ mod clock;
 mod compiler;
 mod counters;
 mod error;
+mod event;
 mod executor;
 mod faults;
 pub(crate) mod host;
@@ -18,6 +19,7 @@ mod self_test;
 pub(crate) mod staging;
 mod stream;
 mod support;
+mod tasks;
 mod ticket;
 mod timeline;
 mod tracker;
@@ -37,12 +39,13 @@ pub(crate) use compiler::resources_of_each;
 pub use compiler::{KernelResources, kernel_resources};
 pub(crate) use counters::Counter;
 pub use error::{Error, Result};
+pub use event::Event;
 pub(crate) use executor::Submission;
 pub(crate) use faults::{DeferredCheck, EvidenceKind};
 pub use query::{Heap, MemoryType, Properties, Property, Query, query};
-pub use stream::Event;
 pub(crate) use stream::release_to_host;
 pub use support::{CudaFeature, Support};
+pub(crate) use tasks::TaskList;
 pub(crate) use ticket::Ticket;
 pub use timeline::{Activity, ActivityKind, Timeline, Total};
 pub(crate) use tracker::{Access, AccessKind, BufferOffset, Tracker, overlap};
@@ -58,7 +61,7 @@ pub struct Options {
     /// An index into [`adapters`], or part of a name. By default, the best adapter.
     pub adapter: Option<String>,
     /// Let the GPU reach host memory directly where the driver can. Turning this off gives the
-    /// routes that Metal and DX12 take.
+    /// routes that Metal takes or, under [`Tuning::Discrete`], those of DX12.
     pub import_host_memory: bool,
     /// Time work with GPU timestamps where they exist and are sound, and not by the wall clock.
     pub timestamps: bool,
@@ -90,6 +93,7 @@ struct Shared {
     limits: wgpu::Limits,
     importer: Option<native::Importer>,
     stream: stream::Stream,
+    backlog: tasks::Backlog,
     builtins: builtin::Builtins,
     faults: faults::Faults,
     standing_checks: executor::StandingChecks,
@@ -199,6 +203,7 @@ impl Gpu {
             core_queue,
             importer,
             stream: stream::Stream::default(),
+            backlog: tasks::Backlog::default(),
             builtins: builtin::Builtins::default(),
             faults: faults::Faults::default(),
             standing_checks: executor::StandingChecks::default(),
@@ -304,6 +309,30 @@ impl Gpu {
         Ok(buffer)
     }
 
+    /// Pages for elements of `alignment`. Where this GPU cannot import the host's but shares its memory, they are its own.
+    pub(crate) fn reachable_pages(
+        &self,
+        bytes: u64,
+        alignment: usize,
+        usage: wgpu::BufferUsages,
+    ) -> Result<host::Pages> {
+        let fits = bytes <= self.limits().max_buffer_size && alignment <= native::SHARED_ALIGNMENT;
+        host::ensure_available(bytes)?;
+        let shared = (fits && self.shares_host_memory()).then(|| self.shared_pages(bytes, usage));
+        shared.flatten().map_or_else(|| host::Pages::new(bytes), Ok)
+    }
+
+    fn shared_pages(&self, bytes: u64, usage: wgpu::BufferUsages) -> Option<host::Pages> {
+        let bytes = bytes.next_multiple_of(wgpu::COPY_BUFFER_ALIGNMENT);
+        let shared = self.guarded(|| native::SharedMemory::new(self.device(), bytes, usage)).ok()??;
+        Some(host::Pages::over(shared))
+    }
+
+    /// Whether [`Self::reachable_pages`] are this GPU's own.
+    fn shares_host_memory(&self) -> bool {
+        !self.imports_host_memory() && !self.tuning().has_bus() && self.has_host_atomics().unwrap_or(false)
+    }
+
     /// `pages` as a buffer of `bytes` that this GPU reaches in place, if the driver agrees.
     pub(crate) fn import(
         &self,
@@ -311,6 +340,9 @@ impl Gpu {
         bytes: u64,
         usage: wgpu::BufferUsages,
     ) -> Option<wgpu::Buffer> {
+        if let Some(shared) = pages.shared() {
+            return (shared.device == *self.device() && shared.start == pages.start()).then(|| shared.buffer.clone());
+        }
         let is_aligned = pages.start().addr().get().is_multiple_of(host::IMPORT_ALIGNMENT);
         let importer = self.0.importer.as_ref().filter(|_| is_aligned && bytes <= self.limits().max_buffer_size)?;
         self.guarded(|| importer.import(self.device(), pages, bytes, usage)).ok()?

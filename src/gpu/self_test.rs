@@ -39,13 +39,20 @@ impl Gpu {
         })
     }
 
-    /// Whether kernels can use atomics on imported host memory.
+    /// Whether host and kernels see each other's writes, atomics included, in host memory that is imported or shared.
     pub(crate) fn has_host_atomics(&self) -> Result<bool> {
+        const START: u32 = 7;
         const GROUPS: u32 = 256;
         /// What each workgroup of `count` adds.
         const GROUP_TOTAL: u32 = 96;
         once(&self.quirks().host_atomics, || {
-            let pages = Arc::new(Pages::new(WORD_BYTES)?);
+            let pages = match self.imports_host_memory() {
+                true => Some(Pages::new(WORD_BYTES)?),
+                false => self.shared_pages(WORD_BYTES, BufferUsages::STORAGE),
+            };
+            let Some(pages) = pages.map(Arc::new) else { return Ok(false) };
+            // SAFETY: nothing else has the pages yet.
+            unsafe { pages.range(0, WORD_BYTES).as_mut() }.copy_from_slice(&START.to_ne_bytes());
             let Some(total) = self.import(&pages, WORD_BYTES, BufferUsages::STORAGE) else { return Ok(false) };
             let pipeline = self.builtin(Builtin::Count)?;
             let test = self.submit(&[], |encoder| {
@@ -61,7 +68,7 @@ impl Gpu {
             self.wait(test.ticket)?;
             // SAFETY: the kernel has ended, and nothing else has the pages.
             let count: u32 = bytemuck::pod_read_unaligned(unsafe { pages.range(0, WORD_BYTES).as_ref() });
-            Ok(count == GROUPS * GROUP_TOTAL)
+            Ok(count == START + GROUPS * GROUP_TOTAL)
         })
     }
 }

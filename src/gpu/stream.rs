@@ -43,40 +43,7 @@ impl Stream {
     }
 }
 
-/// A point in a GPU's stream, like `cudaEvent_t`.
-#[derive(Clone, Debug)]
-pub struct Event {
-    gpu: Gpu,
-    submission: Submission,
-}
-
-impl Event {
-    pub(crate) fn new(gpu: &Gpu, submission: Submission) -> Self {
-        Self { gpu: gpu.clone(), submission }
-    }
-
-    /// Blocks until the work before this point is done. It fails if the results of its own launch are wrong, or with
-    /// any earlier fault that has not been reported.
-    pub fn wait(&self) -> Result<()> {
-        self.submission.finish(&self.gpu)?;
-        self.gpu.report_faults(self.submission.ticket)
-    }
-
-    /// Whether that work is done, without blocking.
-    pub fn is_done(&self) -> Result<bool> {
-        if !self.gpu.is_done(self.submission.ticket)? {
-            return Ok(false);
-        }
-        self.wait().map(|()| true)
-    }
-}
-
 impl Gpu {
-    /// Marks the present end of the stream, like `cudaEventRecord`.
-    pub fn event(&self) -> Result<Event> {
-        Ok(Event::new(self, Submission::at(self.mark()?)))
-    }
-
     /// Submits all that is held back, by gpumem or by wgpu's queue, and gives the end of the stream.
     pub(crate) fn mark(&self) -> Result<Ticket> {
         let mut batch = self.lock_stream()?;
@@ -88,13 +55,14 @@ impl Gpu {
 
     /// Blocks until all work so far is done, like `cudaDeviceSynchronize`, and reports any fault in it once.
     pub fn synchronize(&self) -> Result<()> {
+        self.wait_for_backlog()?;
         self.submit_standing_checks()?;
         let ticket = self.send_writes()?;
         self.wait(ticket)?;
         // The caller's own submissions have no tickets.
         let timeout = self.timeout();
         match self.0.core_device.poll(wgpu::wgt::PollType::Wait { submission_index: None, timeout }) {
-            Ok(_) => self.report_faults(ticket),
+            Ok(_) => self.report_failed_tasks().and_then(|()| self.report_faults(ticket)),
             Err(WaitIdleError::Timeout) => Err(Error::Timeout(timeout.unwrap_or(Duration::MAX))),
             Err(_) => Err(Error::DeviceLost),
         }

@@ -7,6 +7,7 @@ use std::time::Instant;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use super::clock::RecordedPasses;
 use super::{Clock, Counter, Gpu, Result, Timing};
 use crate::shader::{KernelId, KernelNames};
 
@@ -114,24 +115,74 @@ struct Recording {
     origin: Instant,
     timeline: Timeline,
     kernel_names: KernelNames,
+    /// Launches in callers' encoders, whose times are read at the end.
+    recorded: RecordedPasses,
+    untimed: Vec<Activity>,
 }
 
 impl Gpu {
     /// Starts recording. Until it stops, each copy and launch finishes before it returns, so that
     /// each is timed alone, unless another thread uses this GPU meanwhile.
     pub fn start_timeline(&self) {
+        // If this gives up, the first launch that is recorded does too.
+        let _ = self.wait_for_backlog();
         let recorder = &self.0.recorder;
-        let recording =
-            Recording { origin: Instant::now(), timeline: Timeline::default(), kernel_names: KernelNames::default() };
+        let recording = Recording {
+            origin: Instant::now(),
+            timeline: Timeline::default(),
+            kernel_names: KernelNames::default(),
+            recorded: RecordedPasses::default(),
+            untimed: Vec::new(),
+        };
         *recorder.recording.lock() = Some(recording);
         recorder.on.store(true, Ordering::Relaxed);
     }
 
-    /// Stops recording, and returns what was recorded.
+    /// Stops recording, and returns what was recorded. Launches that were recorded into your own encoders are in it if the
+    /// device has timestamps, and you have submitted them by now.
     pub fn stop_timeline(&self) -> Timeline {
         let recorder = &self.0.recorder;
         recorder.on.store(false, Ordering::Relaxed);
-        recorder.recording.lock().take().map(|recording| recording.timeline).unwrap_or_default()
+        let recording = recorder.recording.lock().take();
+        let Some(Recording { origin, mut timeline, recorded, untimed, .. }) = recording else {
+            return Timeline::default();
+        };
+        if untimed.is_empty() {
+            return timeline;
+        }
+        let times = recorded.read(self, origin).unwrap_or_default();
+        let timed = untimed
+            .into_iter()
+            .zip(times)
+            .filter_map(|(launch, seconds)| Some(Activity { seconds: seconds?, ..launch }));
+        timeline.activities.extend(timed);
+        timeline.activities.sort_by(|a, b| a.start_seconds.total_cmp(&b.start_seconds));
+        let mut free_from = 0.0;
+        for activity in &mut timeline.activities {
+            activity.start_seconds = activity.start_seconds.max(free_from);
+            free_from = activity.start_seconds + activity.seconds;
+        }
+        timeline
+    }
+
+    /// For a launch that goes into a caller's encoder: the queries that its pass must write, if it is to be timed.
+    pub(crate) fn queries_for_recorded(&self, kernel: &KernelId, bytes: u64) -> Result<Option<(wgpu::QuerySet, u32)>> {
+        if !self.is_recording() || self.clock() != Clock::Gpu {
+            return Ok(None);
+        }
+        let Some(recording) = &mut *self.0.recorder.recording.lock() else { return Ok(None) };
+        let queries = recording.recorded.add(self)?;
+        let name = recording.kernel_names.name_of(kernel);
+        let start_seconds = recording.origin.elapsed().as_secs_f64();
+        recording.untimed.push(Activity {
+            kind: ActivityKind::Kernel,
+            name,
+            start_seconds,
+            seconds: 0.0,
+            bytes,
+            clock: Clock::Gpu,
+        });
+        Ok(Some(queries))
     }
 
     pub(crate) fn is_recording(&self) -> bool {

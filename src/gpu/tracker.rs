@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use parking_lot::Mutex;
 
 use super::faults::Verdict;
-use super::{Error, Gpu, Result, Ticket};
+use super::{Error, Gpu, Result, TaskList, Ticket};
 
 /// What a kernel, a copy or the host does to some bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,6 +37,8 @@ pub(crate) struct Access<'a> {
 #[derive(Default)]
 pub(crate) struct Tracker {
     history: Mutex<History>,
+    /// Work on it that has yet to be submitted.
+    pub(crate) tasks: TaskList,
     /// A checked launch in a caller's encoder writes it, and may run at any time.
     is_watched: AtomicBool,
 }
@@ -177,6 +179,7 @@ impl Tracker {
     /// Waits for the work that conflicts with an access of `kind` by `user`, or by the host. A GPU's own earlier work
     /// precedes its next by the order of its stream.
     pub(crate) fn wait(&self, user: Option<&Gpu>, kind: AccessKind) -> Result<()> {
+        self.tasks.wait(kind)?;
         for StreamUse { gpu, last_read, last_write, .. } in self.submitted(user)? {
             // Finished work is forgotten, so that its results outlive the device.
             if let Some(ticket) = last_write {
@@ -197,6 +200,9 @@ impl Tracker {
 
     /// Whether all work on it has ended.
     pub(crate) fn is_idle(&self) -> Result<bool> {
+        if !self.tasks.is_clear(AccessKind::Write) {
+            return Ok(false);
+        }
         for stream in self.submitted(None)? {
             if let Some(ticket) = stream.last_read.max(stream.last_write)
                 && !stream.gpu.is_done(ticket)?

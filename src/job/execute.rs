@@ -11,6 +11,7 @@ use super::host::HostStage;
 use super::prepare::PreparedJob;
 use super::result::Run;
 use super::stage::Stage;
+use super::streamed::StreamedArray;
 use crate::gpu::{Gpu, Timeline, Timing};
 use crate::probe::{Estimate, Yardstick};
 
@@ -93,11 +94,25 @@ impl PreparedJob<'_> {
         // So that a kernel which the adapter refuses costs no upload.
         self.passes.iter().try_for_each(|prepared| prepared.launch(gpu).map(drop))?;
         let recording = Recording::start(gpu);
+        // A repeat needs its inputs again.
+        let streamed = if repeats == 0 { self.take_streamed(gpu)? } else { Vec::new() };
         let mut stage = Stage::new(gpu, std::mem::take(&mut self.supplies), self.job.is_all_managed, repeats > 0)?;
+        let mut replacements = Vec::new();
+        for (name, StreamedArray { buffer, output }) in streamed {
+            stage.add_managed(&name, buffer);
+            replacements.extend(output.map(|output| (name, output)));
+        }
         let first = self.run_passes(gpu, &mut stage)?;
+        for (name, (path, _)) in &replacements {
+            stage.write_out(name)?;
+            self.outputs.retain(|(_, output)| output.path != *path);
+        }
         let downloads = self.outputs.iter().map(|(name, _)| stage.download(name)).collect::<Result<Vec<_>>>()?;
         let timeline = recording.finish();
         let notes = self.save(downloads)?;
+        for (_, (path, replacement)) in replacements {
+            replacement.finish().with_context(|| format!("cannot write {}", path.display()))?;
+        }
         let managed = stage.managed();
         let kernel = match repeats {
             0 => Estimate::of_times(&[first], &[]),
@@ -116,6 +131,18 @@ impl PreparedJob<'_> {
             kernels: Vec::new(),
         };
         Ok(Finished { result, notes, buffers: Buffers::Device(stage) })
+    }
+
+    fn take_streamed(&mut self, gpu: &Gpu) -> Result<Vec<(String, StreamedArray)>> {
+        let mut streamed = Vec::new();
+        for (name, supply) in &self.supplies {
+            let output = self.outputs.iter().find(|(saved, _)| saved == name).map(|(_, output)| output);
+            streamed.extend(
+                StreamedArray::of(gpu, supply, output, self.job.is_all_managed)?.map(|array| (name.clone(), array)),
+            );
+        }
+        self.supplies.retain(|name, _| streamed.iter().all(|(taken, _)| taken != name));
+        Ok(streamed)
     }
 
     fn repeat(&self, gpu: &Gpu, stage: &mut Stage, repeats: u32) -> Result<Option<Estimate>> {

@@ -135,8 +135,9 @@ impl Drop for Listed {
 }
 
 /// A temporary file to rename over another.
-struct Replacement {
+pub(crate) struct Replacement {
     file: NamedTempFile,
+    path: PathBuf,
     _listed: Listed,
 }
 
@@ -161,7 +162,20 @@ impl Replacement {
         // Without the temporary file's name, which would only puzzle.
         let file = file.map_err(|error| io::Error::from(error.kind()))?;
         unfinished.push(file.path().into());
-        Ok(Some(Self { _listed: Listed(file.path().into()), file }))
+        Ok(Some(Self { _listed: Listed(file.path().into()), path: path.into(), file }))
+    }
+
+    /// For an output that is written a piece at a time. `None` for a stream or a device.
+    pub(crate) fn begin(path: &Path) -> io::Result<Option<Self>> {
+        if let Destination::Path(real) = Destination::of(path) { Self::of(&real) } else { Ok(None) }
+    }
+
+    pub(crate) fn file(&self) -> &File {
+        self.file.as_file()
+    }
+
+    pub(crate) fn finish(self) -> io::Result<()> {
+        self.file.persist(self.path).map(drop).map_err(|error| error.error)
     }
 }
 
@@ -193,7 +207,7 @@ fn write_to(destination: Destination, write: impl FnOnce(&mut dyn Write) -> io::
             None => Box::new(File::create(&path)?),
             Some(mut replacement) => {
                 buffered(replacement.file.as_file_mut())?;
-                return replacement.file.persist(path).map(drop).map_err(|error| error.error);
+                return replacement.finish();
             }
         },
     };

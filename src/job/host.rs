@@ -35,7 +35,8 @@ impl HostStage {
     pub(super) fn new(supplies: BTreeMap<String, Supply>) -> Result<Self> {
         let mut stage = BTreeMap::new();
         for (name, supply) in supplies {
-            let held = match supply {
+            let held = match supply.in_memory()? {
+                Supply::File { .. } => unreachable!("it has been read"),
                 Supply::Sampler(sampling) => Held::Sampler(sampling),
                 Supply::Memory { bytes, texture, uses } => {
                     Held::Memory { memory: Memory::copy_of(&bytes)?.into(), texture, uses, is_unfinished: false }

@@ -24,6 +24,7 @@ mod prepare;
 mod ranking;
 mod result;
 mod stage;
+mod streamed;
 mod supply;
 mod tune;
 

@@ -42,8 +42,8 @@ struct KeptInput {
 
 impl Allocation {
     fn new(gpu: &Gpu, supply: &Supply, is_all_managed: bool) -> Result<Self> {
-        let limit_bytes = gpu.limits().max_storage_buffer_binding_size.min(gpu.limits().max_buffer_size);
         Ok(match supply {
+            Supply::File { .. } => unreachable!("it has been read"),
             Supply::Sampler(sampling) => Self::Sampler(gpu.sampler_for(*sampling)?),
             Supply::Memory { texture: Some(shape), .. } => {
                 match shape.texel_bytes() / u32::from(shape.format.components()) {
@@ -56,7 +56,7 @@ impl Allocation {
                 }
             }
             Supply::Memory { bytes, uses: SupplyUse { is_array: true, .. }, .. }
-                if is_all_managed || bytes.len() as u64 > limit_bytes =>
+                if needs_managed_memory(gpu, bytes.len() as u64, is_all_managed) =>
             {
                 Self::Managed(gpu.managed(bytes.len())?)
             }
@@ -127,7 +127,11 @@ impl Allocation {
     }
 }
 
-fn is_zero(bytes: &[u8]) -> bool {
+pub(super) fn needs_managed_memory(gpu: &Gpu, bytes: u64, is_all_managed: bool) -> bool {
+    is_all_managed || bytes > gpu.limits().max_storage_buffer_binding_size.min(gpu.limits().max_buffer_size)
+}
+
+pub(super) fn is_zero(bytes: &[u8]) -> bool {
     // A page at a time, which the compiler vectorises.
     bytes.chunks(4096).all(|page| page.iter().fold(0, |any, byte| any | byte) == 0)
 }
@@ -141,6 +145,7 @@ impl Stage {
     ) -> Result<Self> {
         let mut stage = Self { allocations: BTreeMap::new(), kept_inputs: BTreeMap::new() };
         for (name, supply) in supplies {
+            let supply = supply.in_memory()?;
             let mut allocation =
                 Allocation::new(gpu, &supply, is_all_managed).with_context(|| format!("cannot make `{name}`"))?;
             if let Supply::Memory { mut bytes, texture, uses: SupplyUse { is_written, is_parameter, .. } } = supply {
@@ -155,6 +160,16 @@ impl Stage {
             stage.allocations.insert(name, allocation);
         }
         Ok(stage)
+    }
+
+    pub(super) fn add_managed(&mut self, name: &str, buffer: ManagedBuffer<u8>) {
+        self.allocations.insert(name.into(), Allocation::Managed(buffer));
+    }
+
+    /// Makes the file of a streamed array whole.
+    pub(super) fn write_out(&mut self, name: &str) -> Result<()> {
+        let Some(Allocation::Managed(buffer)) = self.allocations.get_mut(name) else { return Ok(()) };
+        Ok(buffer.write_out()?)
     }
 
     /// Puts back the inputs that kernels have changed.

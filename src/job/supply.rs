@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use wgpu::{AddressMode, FilterMode};
 
-use super::data::{Contents, Form, Input, Pattern};
+use super::data::{Contents, Form, Input, LargeFile, Pattern};
 use super::description::Job;
 use crate::memory::{Sampling, TextureShape};
 use crate::shader::{Resource, Space, Variable};
@@ -12,7 +12,16 @@ use crate::shader::{Resource, Space, Variable};
 const MAX_FIXED_BYTES: u64 = 4 << 30;
 
 pub(super) enum Supply {
-    Memory { bytes: Vec<u8>, texture: Option<TextureShape>, uses: SupplyUse },
+    Memory {
+        bytes: Vec<u8>,
+        texture: Option<TextureShape>,
+        uses: SupplyUse,
+    },
+    /// An array that has not been read.
+    File {
+        file: LargeFile,
+        uses: SupplyUse,
+    },
     Sampler(Sampling),
 }
 
@@ -34,11 +43,22 @@ pub(super) enum Loaded {
 impl From<Loaded> for Supply {
     fn from(loaded: Loaded) -> Self {
         match loaded {
+            Loaded::Memory { contents: Contents { file: Some(file), .. }, uses } => Self::File { file, uses },
             Loaded::Memory { contents: Contents { bytes, texture, .. }, uses, .. } => {
                 Self::Memory { bytes, texture, uses }
             }
             Loaded::Sampler(sampling) => Self::Sampler(sampling),
         }
+    }
+}
+
+impl Supply {
+    /// With any file read.
+    pub(super) fn in_memory(self) -> Result<Self> {
+        Ok(match self {
+            Self::File { file, uses } => Self::Memory { bytes: file.read()?, texture: None, uses },
+            other => other,
+        })
     }
 }
 
@@ -112,6 +132,9 @@ impl Uses<'_> {
              give each its own `bind`"
         );
         let limit_bytes = if is_array { u64::MAX } else { MAX_FIXED_BYTES };
+        if let Some(contents) = input.left_in_file(form).filter(|_| is_array) {
+            return Ok(Loaded::Memory { contents, uses });
+        }
         let contents =
             input.load(form, seed, limit_bytes).with_context(|| format!("cannot bind `{name}` to {input}"))?;
         if !contents.notes.is_empty() {

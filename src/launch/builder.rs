@@ -10,6 +10,7 @@ use super::argument::Argument;
 use super::extent::Extent;
 use super::fit;
 use super::kernel::Kernel;
+use super::members::{self, Field, Members};
 use crate::dispatch::{BoundResource, Dispatch, Grid, Program, validate};
 use crate::gpu::{Error, Result};
 use crate::memory::{Buffer, Region, Slice};
@@ -24,10 +25,13 @@ pub struct Launch<'a> {
     /// Sorted by name.
     overrides: Vec<(String, f64)>,
     arguments: Vec<(Cow<'static, str>, Argument<'a>)>,
+    checks: Vec<(Cow<'static, str>, ListFields)>,
     grid: Option<GivenGrid>,
     /// The first mistake that a step of the builder found.
     mistake: Option<Error>,
 }
+
+type ListFields = fn() -> Vec<Field>;
 
 enum GivenGrid {
     Threads(Extent),
@@ -43,6 +47,7 @@ impl Kernel {
             entry: None,
             overrides: Vec::new(),
             arguments: Vec::new(),
+            checks: Vec::new(),
             grid: None,
             mistake: None,
         }
@@ -93,6 +98,13 @@ impl<'a> Launch<'a> {
     /// Passes `value` to a uniform, an immediate or read-only storage, as CUDA passes a kernel parameter.
     pub fn value<T: Pod>(self, name: impl Into<Cow<'static, str>>, value: T) -> Self {
         self.bind(name, Argument::value(value))
+    }
+
+    /// Holds the struct `T` against that of the variable `name`, member by member: names, offsets, sizes and types of
+    /// number. Binding checks only the whole size. [`members!`](crate::members) lists `T`'s fields.
+    pub fn check<T: Members>(mut self, name: impl Into<Cow<'static, str>>) -> Self {
+        self.checks.push((name.into(), T::members));
+        self
     }
 
     /// Launches enough workgroups to cover `threads` invocations. As in CUDA, the last workgroup may
@@ -150,8 +162,9 @@ impl<'a> Launch<'a> {
 
     fn check_names(&self) -> Result<()> {
         let known = || self.kernel.shader().variable_names();
-        match self.arguments.iter().find(|(name, _)| !known().any(|known| known == name)) {
-            Some((name, _)) => Err(Error::UnknownVariable { name: name.to_string(), available: choices(known()) }),
+        let mut names = self.arguments.iter().map(|(name, _)| name).chain(self.checks.iter().map(|(name, _)| name));
+        match names.find(|name| !known().any(|known| known == *name)) {
+            Some(name) => Err(Error::UnknownVariable { name: name.to_string(), available: choices(known()) }),
             None => Ok(()),
         }
     }
@@ -165,6 +178,10 @@ impl<'a> Launch<'a> {
         let Argument { resource, element, may_have_remainder, .. } = self.argument_for(variable)?;
         let is_linear = !matches!(resource, BoundResource::Texture(_) | BoundResource::Sampler(_));
         if is_linear && let Resource::Buffer { layout, .. } = &variable.resource {
+            for (_, fields) in self.checks.iter().filter(|(name, _)| *name == variable.name) {
+                members::compare(&fields(), layout)
+                    .map_err(|problem| Error::binding(&variable.name, fit::with_rust(problem, layout)))?;
+            }
             let fits = fit::check(*element, resource.bytes(), layout, *may_have_remainder);
             fits.map_err(|problem| Error::binding(&variable.name, problem))?;
         }

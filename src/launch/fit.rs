@@ -5,8 +5,8 @@ use crate::shader::{Layout, Member, Scalar, Shape};
 /// A Rust element type.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Element {
-    name: &'static str,
-    bytes: u64,
+    pub(super) name: &'static str,
+    pub(super) bytes: u64,
 }
 
 impl Element {
@@ -15,7 +15,7 @@ impl Element {
     }
 
     /// The number inside a primitive or a nest of arrays. Other types say nothing about their fields.
-    fn scalar(self) -> Option<Scalar> {
+    pub(super) fn scalar(self) -> Option<Scalar> {
         let innermost = self.name.trim_start_matches('[').split(';').next()?;
         Scalar::from_name(innermost.strip_prefix("half::binary16::").unwrap_or(innermost))
     }
@@ -33,9 +33,21 @@ pub(super) fn check(
     layout: &Layout,
     may_have_remainder: bool,
 ) -> Result<(), String> {
-    if let Some(element) = element {
-        check_element(element, layout)?;
+    let checked = element.map_or(Ok(()), |element| check_element(element, layout));
+    checked
+        .and_then(|()| check_size(element, bytes, layout, may_have_remainder))
+        .map_err(|problem| with_rust(problem, layout))
+}
+
+/// Adds the offsets of `layout`'s members, and Rust structs that match.
+pub(super) fn with_rust(problem: String, layout: &Layout) -> String {
+    match member_offsets(layout) {
+        Some(offsets) => format!("{problem}. {offsets}. In Rust that is:\n\n{}", layout.rust_structs().join("\n\n")),
+        None => problem,
     }
+}
+
+fn check_size(element: Option<Element>, bytes: u64, layout: &Layout, may_have_remainder: bool) -> Result<(), String> {
     let wgsl = &layout.wgsl;
     let least = u64::from(layout.bytes);
     let given = element.map_or_else(String::new, |element| format!(" of `{}`", element.name));
@@ -79,10 +91,8 @@ fn check_element(element: Element, layout: &Layout) -> Result<(), String> {
         _ => format!("is {} bytes", layout.bytes),
     };
     let remedy = match member_offsets(layout) {
-        Some(offsets) => {
-            format!("{offsets}. Give each Rust field the same offset, with padding before it where needed")
-        }
-        None => "WGSL aligns `vec3` and `vec4` to 16 bytes".into(),
+        Some(_) => "give each Rust field its member's offset".into(),
+        None => format!("WGSL aligns `vec3` and `vec4` to 16 bytes, so use `{}`", layout.rust_type()),
     };
     Err(format!("Rust's `{rust}` is {rust_bytes} bytes, but WGSL's `{wgsl}` {expected}; {remedy}"))
 }

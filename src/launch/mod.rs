@@ -5,6 +5,7 @@ mod builder;
 mod extent;
 mod fit;
 mod kernel;
+mod members;
 mod run;
 mod stream;
 
@@ -13,4 +14,5 @@ pub use builder::Launch;
 pub use extent::Extent;
 pub(crate) use fit::check_untyped;
 pub use kernel::Kernel;
+pub use members::{Field, Members, fields};
 pub use stream::Chunk;

@@ -13,9 +13,11 @@ const MAX_LAUNCHES_A_SUBMISSION: u64 = 4096;
 impl Launch<'_> {
     /// Queues the launch and returns at once. If it goes wrong as it runs, reading what it wrote is an error until that
     /// is overwritten.
+    ///
+    /// Where pages of managed memory must move, another thread moves them. This still waits for that if the launch binds
+    /// a buffer or texture that you also use through wgpu, since your own next submission must follow it.
     pub fn run(&self) -> Result<Event> {
-        let dispatch = self.dispatch()?;
-        Ok(Event::new(dispatch.gpu(), managed::run(&dispatch)?))
+        managed::run(self.dispatch()?)
     }
 
     /// Runs the launch `launches` times and returns the GPU's time for them all, as criterion's

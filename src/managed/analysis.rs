@@ -3,6 +3,7 @@
 use std::cell::OnceCell;
 use std::ops::Range;
 
+use super::array::PagedArray;
 use super::geometry::{ElementLayout, Geometry};
 use super::manager::{ArrayId, PageManager};
 use super::plan::Need;
@@ -70,7 +71,7 @@ fn uses_of<'a>(manager: &mut PageManager, index: usize, dispatch: &'a Dispatch) 
         dispatch.slots().filter(|(_, resource)| is_bound(resource)).map(|(variable, _)| variable).collect();
     let refuse = |problem: &str| Err(Error::binding(&variables[0].name, problem));
     if variables.iter().any(|variable| variable.written) {
-        store.end_loans();
+        store.begin_writing()?;
     }
     let layout = common_layout(&variables);
     if layout.is_some_and(|layout| (store.bytes - layout.header_bytes) / layout.stride_bytes > u32::MAX.into()) {
@@ -183,6 +184,11 @@ impl<'a> LaunchAnalysis<'a> {
         self.of_samples.get_or_init(sample).iter().map(|footprints| footprints[index].pages.len()).max()
     }
 
+    /// Whether a use is known to touch most of its pages in turn.
+    pub(super) fn marches(&self, index: usize) -> bool {
+        self.of_whole_grid.get().is_some_and(|footprints| footprints[index].is_dense)
+    }
+
     /// For each use. With `may_stream`, arrays that workgroups march through are found.
     pub(super) fn needs(&self, manager: &PageManager, may_stream: bool) -> Result<Vec<Need>> {
         let all_fit = self.uses.iter().map(|used| used.geometry.bytes).sum::<u64>() <= manager.budget_bytes();
@@ -201,7 +207,7 @@ impl<'a> LaunchAnalysis<'a> {
                 true => Footprint { pages: 0..geometry.pages(), is_dense: true },
                 false => self.whole_footprint(index)?,
             };
-            let reaches_home = geometry.bytes <= pinnable_bytes && self.can_use_home(used)?;
+            let reaches_home = geometry.bytes <= pinnable_bytes && self.can_use_home(used, array)?;
             if reaches_home {
                 pinnable_bytes -= geometry.bytes;
             }
@@ -225,11 +231,11 @@ impl<'a> LaunchAnalysis<'a> {
     }
 
     /// Whether the kernel can use an array's pages in host memory, if they are pinned.
-    fn can_use_home(&self, used: &ArrayUse<'_>) -> Result<bool> {
+    fn can_use_home(&self, used: &ArrayUse<'_>, array: &PagedArray) -> Result<bool> {
         let gpu = self.dispatch.gpu();
         let geometry = used.geometry;
         let is_aligned = geometry.segments() == 1 || geometry.segment_bytes().is_multiple_of(IMPORT_ALIGNMENT as u64);
-        if used.is_eager || !is_aligned || !gpu.imports_host_memory() {
+        if used.is_eager || !is_aligned || !array.has_home_for(gpu) {
             return Ok(false);
         }
         let has_atomics = used.variables.iter().any(|variable| variable.atomic);

@@ -1,12 +1,16 @@
 //! One paged array: its home, its slabs on each GPU, and the copies between them.
 
 use std::ops::Range;
+use std::sync::Arc;
 
+use parking_lot::Mutex;
+
+use super::backing::Backing;
 use super::geometry::{FrameLayout, Geometry};
 use super::pages::{Frames, PageTable, Preference};
 use super::statistics::Migrations;
 use crate::gpu::host::{IMPORT_ALIGNMENT, Pages};
-use crate::gpu::{ActivityKind, BudgetCharge, Error, Gpu, Result};
+use crate::gpu::{AccessKind, ActivityKind, BudgetCharge, Error, Gpu, Result};
 use crate::memory::{HostMemory, Memory, Region, Slice, SliceMut, copy};
 
 /// The most GPUs that one buffer can serve: one for each bit of [`Page::accessed_by`](super::pages::Page).
@@ -32,8 +36,9 @@ pub(super) struct DeviceCopy {
 
 pub(super) struct PagedArray {
     pub(super) geometry: Geometry,
-    /// One for each segment.
+    /// One for each segment, unless its home is a file.
     pub(super) home: Vec<Region>,
+    pub(super) file: Option<FileHome>,
     /// Bytes that each slab has beyond its pages. A header's binding must have room for one element.
     pub(super) slack_bytes: u64,
     pub(super) table: PageTable,
@@ -51,10 +56,27 @@ struct Mapping {
     frame: usize,
 }
 
-/// The same bytes at home and on a GPU.
-struct BothEnds {
-    home: Region,
-    device: Region,
+/// Where an array is in a store's files.
+pub(super) struct FileHome {
+    pub(super) backing: Arc<Mutex<Backing>>,
+    pub(super) start_bytes: u64,
+}
+
+impl FileHome {
+    fn load(&self, offset_bytes: u64, frames: &Region) -> Result<()> {
+        frames.write_pieces(|start, piece| self.backing.lock().read(self.start_bytes + offset_bytes + start, piece))
+    }
+
+    /// What a faulty launch wrote never reaches the file.
+    fn save(&self, offset_bytes: u64, frames: &Region) -> Result<()> {
+        let start_bytes = self.start_bytes + offset_bytes;
+        frames.memory.tracker().wait(None, AccessKind::Read)?;
+        match frames.memory.tracker().check(&frames.byte_range()) {
+            Ok(()) => frames.read_pieces(|start, piece| self.backing.lock().write(start_bytes + start, piece))?,
+            Err(fault) => self.backing.lock().spoil(start_bytes, frames.bytes, fault),
+        }
+        Ok(())
+    }
 }
 
 impl PagedArray {
@@ -72,15 +94,31 @@ impl PagedArray {
                 bytes,
             }
         };
+        Self { home: (0..geometry.segments()).map(segment).collect(), ..Self::homeless(geometry) }
+    }
+
+    pub(super) fn in_file(file: FileHome, geometry: Geometry) -> Self {
+        let mut array = Self { file: Some(file), ..Self::homeless(geometry) };
+        array.table.pages.iter_mut().for_each(|page| page.is_populated = true);
+        array
+    }
+
+    fn homeless(geometry: Geometry) -> Self {
         Self {
             geometry,
-            home: (0..geometry.segments()).map(segment).collect(),
+            home: Vec::new(),
+            file: None,
             slack_bytes: 0,
             table: PageTable::new(geometry.pages()),
             devices: Vec::new(),
             migrations: Migrations::default(),
             launches: 1,
         }
+    }
+
+    /// Whether kernels on `gpu` may be able to use its home in place.
+    pub(super) fn has_home_for(&self, gpu: &Gpu) -> bool {
+        matches!(self.home.first(), Some(Region { memory: Memory::Host(memory), .. }) if memory.is_reachable_by(gpu))
     }
 
     pub(super) fn known_gpu(&self, gpu: &Gpu) -> Option<usize> {
@@ -169,17 +207,13 @@ impl PagedArray {
         }
     }
 
-    fn ends(&self, gpu: usize, run: &[Mapping]) -> BothEnds {
+    /// The frames of a run of pages.
+    fn frames_of(&self, gpu: usize, run: &[Mapping]) -> Region {
         let Mapping { page, frame } = run[0];
-        let Geometry { page_bytes, segment_pages, .. } = self.geometry;
         let slab_pages = self.slab_pages(gpu);
         let slab = self.devices[gpu].slabs[frame / slab_pages].as_ref().expect("a frame in use has its slab");
         let within = self.geometry.bytes_of(page..page + run.len());
-        let bytes = within.end - within.start;
-        BothEnds {
-            home: self.home[page / segment_pages].part((page % segment_pages) as u64 * page_bytes, bytes),
-            device: slab.region.part((frame % slab_pages) as u64 * page_bytes, bytes),
-        }
+        slab.region.part((frame % slab_pages) as u64 * self.geometry.page_bytes, within.end - within.start)
     }
 
     /// Whether one copy can move both.
@@ -190,9 +224,20 @@ impl PagedArray {
         follows_at_home && follows_on_gpu && is_alike
     }
 
-    fn migrate(&self, gpu: usize, kind: ActivityKind, cause: &str, from: Region, to: Region) -> Result<()> {
-        let bytes = from.bytes;
-        self.devices[gpu].gpu.span(kind, cause, bytes, || copy(Slice::<u8>::new(from), SliceMut::new(to)).map(drop))
+    /// Copies between `frames` and the home of the pages from `page` on, in the direction `kind`.
+    fn migrate(&self, gpu: usize, kind: ActivityKind, cause: &str, page: usize, frames: Region) -> Result<()> {
+        let Geometry { page_bytes, segment_pages, .. } = self.geometry;
+        let is_up = kind == ActivityKind::HostToDevice;
+        self.devices[gpu].gpu.span(kind, cause, frames.bytes, || match &self.file {
+            Some(file) if is_up => file.load(page as u64 * page_bytes, &frames),
+            Some(file) => file.save(page as u64 * page_bytes, &frames),
+            None => {
+                let home =
+                    self.home[page / segment_pages].part((page % segment_pages) as u64 * page_bytes, frames.bytes);
+                let [from, to] = if is_up { [home, frames.clone()] } else { [frames.clone(), home] };
+                copy(Slice::<u8>::new(from), SliceMut::new(to)).map(drop)
+            }
+        })
     }
 
     /// Queues the copies that bring the home of `pages` up to date, and returns how many pages that takes.
@@ -206,9 +251,9 @@ impl PagedArray {
         for run in runs {
             let (gpu, _) = run[0];
             let run: Vec<Mapping> = run.iter().map(|(_, mapping)| *mapping).collect();
-            let BothEnds { home, device } = self.ends(gpu, &run);
-            let bytes = home.bytes;
-            self.migrate(gpu, ActivityKind::DeviceToHost, cause, device, home)?;
+            let frames = self.frames_of(gpu, &run);
+            let bytes = frames.bytes;
+            self.migrate(gpu, ActivityKind::DeviceToHost, cause, run[0].page, frames)?;
             for mapping in run {
                 self.table.pages[mapping.page].dirty_on = None;
             }
@@ -224,15 +269,15 @@ impl PagedArray {
         self.write_back(mappings.iter().map(|mapping| mapping.page), cause)?;
         let runs: Vec<_> = mappings.chunk_by(|a, b| self.adjoin(gpu, *a, *b)).collect();
         for run in runs {
-            let BothEnds { home, device } = self.ends(gpu, run);
+            let frames = self.frames_of(gpu, run);
             let slab = self.devices[gpu].slabs[run[0].frame / self.slab_pages(gpu)].as_ref();
             if self.table.pages[run[0].page].is_populated {
-                let bytes = home.bytes;
-                self.migrate(gpu, ActivityKind::HostToDevice, cause, home, device)?;
+                let bytes = frames.bytes;
+                self.migrate(gpu, ActivityKind::HostToDevice, cause, run[0].page, frames)?;
                 self.migrations.bytes_to_device += bytes;
                 self.migrations.migrations_to_device += 1;
             } else if slab.is_some_and(|slab| slab.is_reused) {
-                SliceMut::<u8>::new(device).fill(0)?;
+                SliceMut::<u8>::new(frames).fill(0)?;
             }
             for &Mapping { page, frame } in run {
                 if !self.table.pages[page].read_mostly {

@@ -75,6 +75,7 @@ impl Gpu {
 
     /// Changes the budget, and evicts pages until it holds.
     pub fn set_managed_budget(&self, bytes: u64) -> Result<()> {
+        self.wait_for_backlog()?;
         let mut manager = PageManager::new(self, &[])?;
         self.managed_budget().set_limit(bytes);
         manager.make_room(0).map(drop)
@@ -82,6 +83,8 @@ impl Gpu {
 
     /// The device memory that managed buffers hold on this GPU now.
     pub fn managed_bytes(&self) -> u64 {
+        // If this gives up, the figure is that of the moment.
+        let _ = self.wait_for_backlog();
         self.managed_budget().used_bytes()
     }
 }

@@ -6,7 +6,9 @@
 
 mod analysis;
 mod array;
+mod backing;
 mod buffer;
+mod file;
 mod geometry;
 mod manager;
 mod options;
@@ -19,8 +21,10 @@ mod statistics;
 mod store;
 
 pub use buffer::ManagedBuffer;
+pub use file::{FileAccess, FileOptions};
 pub use options::{Advice, Location, ManagedOptions};
 pub use statistics::{Migrations, Residency};
 
+pub(crate) use backing::{Backing, FileSpan};
 pub(crate) use buffer::read;
 pub(crate) use run::{run, time};

@@ -15,7 +15,7 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::store::Store;
 use crate::dispatch::ManagedId;
-use crate::gpu::{Budget, Error, Gpu, Result};
+use crate::gpu::{AccessKind, Budget, Error, Gpu, Result, TaskList};
 
 static REGISTRY: Mutex<Registry> =
     Mutex::new(Registry { slots: BTreeMap::new(), next_id: 0, busy_budgets: Vec::new() });
@@ -31,6 +31,7 @@ struct Slot {
     custody: Custody,
     /// What its slabs count against, if not the budget of the GPU that they are on.
     own_budget: Option<Arc<Budget>>,
+    tasks: Arc<TaskList>,
 }
 
 enum Custody {
@@ -58,8 +59,13 @@ pub(super) fn insert(store: Store, own_budget: Option<Arc<Budget>>) -> ManagedId
     let mut registry = REGISTRY.lock();
     let id = ManagedId(registry.next_id);
     registry.next_id += 1;
-    registry.slots.insert(id, Slot { custody: Custody::Idle(Box::new(store)), own_budget });
+    registry.slots.insert(id, Slot { custody: Custody::Idle(Box::new(store)), own_budget, tasks: Arc::default() });
     id
+}
+
+/// The launches on a store that have yet to be submitted, and the reads that are being awaited.
+pub(super) fn tasks_of(id: ManagedId) -> Arc<TaskList> {
+    REGISTRY.lock().slots[&id].tasks.clone()
 }
 
 /// A store that an eviction has out is dropped when that ends.
@@ -111,6 +117,13 @@ fn briefly(store: &Store) -> Borrower {
 
 /// One store, for a caller that will take no other meanwhile.
 pub(super) fn check_out(id: ManagedId, timeout: Option<Duration>) -> Result<Checkout> {
+    // Even a reader moves pages.
+    tasks_of(id).wait(AccessKind::Write)?;
+    check_out_at_once(id, timeout)
+}
+
+/// As [`check_out`], whatever tasks are due first.
+pub(super) fn check_out_at_once(id: ManagedId, timeout: Option<Duration>) -> Result<Checkout> {
     let deadline = Deadline::after(timeout);
     let mut registry = REGISTRY.lock();
     while !registry.is_idle(id) {
@@ -121,6 +134,7 @@ pub(super) fn check_out(id: ManagedId, timeout: Option<Duration>) -> Result<Chec
 
 /// The stores `ids`, which must differ, and their budget on `gpu`.
 pub(super) fn check_out_with_budget(gpu: &Gpu, ids: &[ManagedId]) -> Result<(BudgetTurn, Vec<Checkout>)> {
+    ids.iter().try_for_each(|id| tasks_of(*id).wait(AccessKind::Write))?;
     let deadline = Deadline::after(gpu.timeout());
     let mut registry = REGISTRY.lock();
     let own_budget = ids.iter().find_map(|id| registry.slots[id].own_budget.clone());

@@ -7,9 +7,10 @@ use super::array::PagedArray;
 use super::geometry::FrameLayout;
 use super::manager::PageManager;
 use super::plan::{Mode, slabs_of};
+use super::registry;
 use super::schedule::PagingPlan;
 use crate::dispatch::{BoundResource, Dispatch, Grid, ManagedId};
-use crate::gpu::{Result, Submission, Timing};
+use crate::gpu::{AccessKind, Event, Result, Submission, Timing};
 use crate::hardware::MIB;
 use crate::memory::{DeviceBuffer, Region};
 use crate::shader::on_deep_stack;
@@ -21,19 +22,65 @@ const PREFETCH_BLOCK_BYTES: u64 = 2 * MIB;
 const PREFETCH_BLOCK_PAGES: u64 = 32;
 const ON_DEMAND: &str = "managed on demand";
 
-/// Queues a dispatch, whether or not it binds managed memory.
-pub(crate) fn run(dispatch: &Dispatch) -> Result<Submission> {
-    let ids = managed_ids(dispatch);
+/// Queues a dispatch, whether or not it binds managed memory. One that would have to wait is left to the GPU's backlog.
+pub(crate) fn run(dispatch: Dispatch) -> Result<Event> {
+    let gpu = dispatch.gpu().clone();
+    let ids = managed_ids(&dispatch);
+    let must_wait = !dispatch.task_lists().all(|(tasks, kind)| tasks.is_clear(kind));
+    if gpu.is_recording() || (ids.is_empty() && !must_wait) || dispatch.has_exposed_memory() {
+        return Ok(Event::new(&gpu, run_now(&dispatch, &ids)?));
+    }
+    let stores = Vec::from_iter(ids.iter().map(|id| (registry::tasks_of(*id), use_of(&dispatch, *id))));
+    let is_busy = must_wait
+        || gpu.last_deferred().is_some()
+        || stores.iter().any(|(tasks, _)| !tasks.is_clear(AccessKind::Write));
+    if !is_busy && let Some(submission) = run_if_resident(&dispatch, &ids)? {
+        return Ok(Event::new(&gpu, submission));
+    }
+    let uses = Vec::from_iter(dispatch.task_lists().chain(stores.iter().map(|(tasks, kind)| (&**tasks, *kind))));
+    let later = dispatch.clone();
+    Ok(Event::deferred(&gpu, gpu.defer(&uses, move || run_now(&later, &ids))?))
+}
+
+fn use_of(dispatch: &Dispatch, id: ManagedId) -> AccessKind {
+    let is_bound =
+        |resource: &BoundResource| matches!(resource, BoundResource::Managed { id: bound, .. } if *bound == id);
+    let is_written = dispatch.slots().any(|(variable, resource)| variable.written && is_bound(resource));
+    if is_written { AccessKind::Write } else { AccessKind::Read }
+}
+
+fn run_now(dispatch: &Dispatch, ids: &[ManagedId]) -> Result<Submission> {
     if ids.is_empty() {
         return dispatch.run();
     }
     let mut last = None;
-    run_paged(dispatch, &ids, &mut |plain| plain.run().map(|submission| last = Some(submission)))?;
+    run_paged(dispatch, ids, &mut |plain| plain.run().map(|submission| last = Some(submission)))?;
     last.map_or_else(|| dispatch.gpu().mark().map(Submission::at), Ok)
+}
+
+/// `None` if it would have to wait for the GPU. It is planned either way, so that a refusal is the caller's own error.
+fn run_if_resident(dispatch: &Dispatch, ids: &[ManagedId]) -> Result<Option<Submission>> {
+    let Grid::Direct { groups, running } = dispatch.grid.clone() else { return Ok(None) };
+    if running.is_empty() {
+        return run_now(dispatch, ids).map(Some);
+    }
+    dispatch.wait_for_tasks()?;
+    let manager = &mut PageManager::new(dispatch.gpu(), ids)?;
+    let analysis = LaunchAnalysis::new(manager, dispatch, groups, running)?;
+    let plan = match PagingPlan::new(manager, &analysis) {
+        Err(_) if manager.stores.iter().any(|store| store.can_load_file()) => return Ok(None),
+        plan => plan?,
+    };
+    let mut last = None;
+    if plan.moves_nothing(manager, &analysis) {
+        run_plan(manager, &analysis, &plan, &mut |plain| plain.run().map(|submission| last = Some(submission)))?;
+    }
+    Ok(last)
 }
 
 /// Runs a dispatch `launches` times, and gives the time of its kernels alone.
 pub(crate) fn time(dispatch: &Dispatch, launches: u32) -> Result<Timing> {
+    dispatch.gpu().wait_for_backlog()?;
     let ids = managed_ids(dispatch);
     if ids.is_empty() {
         return dispatch.time(launches);
@@ -59,13 +106,34 @@ fn managed_ids(dispatch: &Dispatch) -> Vec<ManagedId> {
 
 /// Has `execute` run plain dispatches that together do the work of `dispatch`, and moves pages between them.
 fn run_paged(dispatch: &Dispatch, ids: &[ManagedId], execute: &mut dyn FnMut(&Dispatch) -> Result<()>) -> Result<()> {
+    dispatch.wait_for_tasks()?;
     let (groups, running) = dispatch.workgroups()?;
     if running.is_empty() {
         return Ok(());
     }
     let manager = &mut PageManager::new(dispatch.gpu(), ids)?;
-    let analysis = LaunchAnalysis::new(manager, dispatch, groups, running)?;
-    let plan = PagingPlan::new(manager, &analysis)?;
+    loop {
+        let analysis = LaunchAnalysis::new(manager, dispatch, groups, running.clone())?;
+        let refusal = match PagingPlan::new(manager, &analysis) {
+            Ok(plan) => return run_plan(manager, &analysis, &plan, execute),
+            Err(refusal) => refusal,
+        };
+        // Look-ups need a home in memory. Arrays that can be streamed are the last to be given one.
+        let can_stream = |store: usize| {
+            analysis.uses.iter().enumerate().any(|(index, used)| used.id.store == store && analysis.marches(index))
+        };
+        let loadable = (0..manager.stores.len()).filter(|store| manager.stores[*store].can_load_file());
+        let store = loadable.min_by_key(|store| can_stream(*store)).ok_or(refusal)?;
+        manager.stores[store].load_file()?;
+    }
+}
+
+fn run_plan(
+    manager: &mut PageManager,
+    analysis: &LaunchAnalysis<'_>,
+    plan: &PagingPlan,
+    execute: &mut dyn FnMut(&Dispatch) -> Result<()>,
+) -> Result<()> {
     manager.revisits = plan.revisits;
     for (used, mode) in analysis.uses.iter().zip(&plan.modes) {
         let array = manager.array_mut(used.id);
@@ -73,8 +141,8 @@ fn run_paged(dispatch: &Dispatch, ids: &[ManagedId], execute: &mut dyn FnMut(&Di
         array.lay_out(used.id.gpu, mode.layout(used.geometry))?;
     }
     for workgroups in &plan.slices {
-        let bound = prepare_slice(manager, &analysis, &plan, workgroups)?;
-        let mut outcome = plain_dispatch(manager, &analysis, &bound, workgroups).and_then(|plain| execute(&plain));
+        let bound = prepare_slice(manager, analysis, plan, workgroups)?;
+        let mut outcome = plain_dispatch(manager, analysis, &bound, workgroups).and_then(|plain| execute(&plain));
         for (used, bound) in analysis.uses.iter().zip(&bound) {
             if let Some(table) = &bound.table {
                 outcome = read_marks(manager, used, table, outcome);

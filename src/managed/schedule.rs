@@ -63,6 +63,15 @@ impl PagingPlan {
         Ok(slices.map(|slices| Self { needs, modes, slices, revisits: streaming == Streaming::AtAnyCost }))
     }
 
+    /// Whether every page is in place, so that it can be queued without waiting for the GPU.
+    pub(super) fn moves_nothing(&self, manager: &PageManager, analysis: &LaunchAnalysis<'_>) -> bool {
+        analysis.uses.iter().zip(&self.needs).zip(&self.modes).all(|((used, need), mode)| {
+            let is_in_order =
+                matches!(mode, Mode::Whole | Mode::Stream { .. }) && need.layout == Some(mode.layout(need.geometry));
+            is_in_order && manager.array(used.id).absent(used.id.gpu, need.pages.clone()).next().is_none()
+        })
+    }
+
     /// For each array, the pages that `workgroups` need.
     pub(super) fn pages_for(&self, analysis: &LaunchAnalysis<'_>, workgroups: &Range<u64>) -> Vec<Range<usize>> {
         let mut pages: Vec<_> = self.needs.iter().map(|need| need.pages.clone()).collect();
@@ -106,7 +115,7 @@ fn choose_modes(manager: &PageManager, analysis: &LaunchAnalysis<'_>, needs: &[N
         Error::Launch(match shortage {
             Shortage::Budget => format!(
                 "`{name}` needs {size} of managed memory on the GPU at once, as it is eager, or host memory is out of reach \
-                 or past the cap on pinned memory, but the budget is {}. Raise it, or index the arrays by invocation so \
+                 or past the cap on pinned memory or a file's host budget, but the budget is {}. Raise it, or index the arrays by invocation so \
                  that they can be streamed",
                 Bytes(manager.budget_bytes())
             ),

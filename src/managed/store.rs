@@ -4,14 +4,17 @@ use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use super::array::PagedArray;
+use parking_lot::Mutex;
+
+use super::array::{FileHome, PagedArray};
+use super::backing::Backing;
 use super::geometry::{ElementLayout, Geometry};
 use super::options::ManagedOptions;
 use super::pages::Page;
 use super::statistics::Migrations;
 use crate::gpu::host::{IMPORT_ALIGNMENT, Pages};
 use crate::gpu::{AccessKind, Gpu, Result};
-use crate::memory::Region;
+use crate::memory::{Region, USAGE};
 
 /// One of a store's arrays.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -21,31 +24,41 @@ pub(super) enum Section {
     Body,
 }
 
-/// Host memory that is placed so that the elements after a header start where an import can.
+/// Where a store's bytes are while no GPU has changed them.
 #[derive(Clone)]
-struct Home {
-    pages: Arc<Pages>,
-    header_bytes: u64,
+enum Home {
+    /// Placed so that the elements after a header start where an import can.
+    Memory {
+        pages: Arc<Pages>,
+        start_bytes: u64,
+    },
+    File(Arc<Mutex<Backing>>),
 }
 
 impl Home {
-    fn new(bytes: u64, header_bytes: u64) -> Result<Self> {
-        let pages = Pages::new(Self::start_for(header_bytes) + bytes)?;
-        Ok(Self { pages: Arc::new(pages), header_bytes })
+    fn in_memory(bytes: u64, header_bytes: u64) -> Result<Self> {
+        let start_bytes = header_bytes.next_multiple_of(IMPORT_ALIGNMENT as u64) - header_bytes;
+        Ok(Self::Memory { pages: Pages::new(start_bytes + bytes)?.into(), start_bytes })
     }
 
-    fn start_for(header_bytes: u64) -> u64 {
-        header_bytes.next_multiple_of(IMPORT_ALIGNMENT as u64) - header_bytes
+    /// `None` for a file.
+    fn range(&self, bytes: &Range<u64>) -> Option<NonNull<[u8]>> {
+        let Self::Memory { pages, start_bytes } = self else { return None };
+        Some(pages.range(start_bytes + bytes.start, bytes.end - bytes.start))
     }
 
-    /// Where the buffer's first byte is in the pages.
-    fn start_bytes(&self) -> u64 {
-        Self::start_for(self.header_bytes)
+    fn array(&self, gpu: &Gpu, offset_bytes: u64, geometry: Geometry) -> PagedArray {
+        match self {
+            Self::Memory { pages, start_bytes } => PagedArray::new(gpu, pages, start_bytes + offset_bytes, geometry),
+            Self::File(backing) => {
+                PagedArray::in_file(FileHome { backing: backing.clone(), start_bytes: offset_bytes }, geometry)
+            }
+        }
     }
+}
 
-    fn range(&self, bytes: &Range<u64>) -> NonNull<[u8]> {
-        self.pages.range(self.start_bytes() + bytes.start, bytes.end - bytes.start)
-    }
+fn binding_bytes(gpu: &Gpu, options: ManagedOptions) -> u64 {
+    gpu.limits().max_storage_buffer_binding_size.min(gpu.limits().max_buffer_size).min(options.binding_bytes)
 }
 
 /// What slices the host may hold. They last until the buffer is next borrowed to be written.
@@ -60,7 +73,11 @@ pub(super) struct Store {
     gpu: Gpu,
     pub(super) bytes: u64,
     pub(super) options: ManagedOptions,
+    layout: ElementLayout,
     home: Home,
+    /// Its files, also once it has been loaded from them.
+    backing: Option<Arc<Mutex<Backing>>>,
+    is_unflushed: bool,
     loan: Loan,
     header: Option<PagedArray>,
     pub(super) body: PagedArray,
@@ -83,27 +100,53 @@ impl HostRange {
 }
 
 impl Store {
-    pub(super) fn new(gpu: &Gpu, bytes: u64, layout: ElementLayout, options: ManagedOptions) -> Result<Self> {
-        Self::over(gpu, Home::new(bytes, layout.header_bytes)?, bytes, layout.stride_bytes, options)
+    pub(super) fn new(gpu: &Gpu, bytes: u64, element: std::alloc::Layout, options: ManagedOptions) -> Result<Self> {
+        // Memory that a GPU shares is one buffer, and so must be one segment.
+        let home = match bytes.next_multiple_of(wgpu::COPY_BUFFER_ALIGNMENT) <= binding_bytes(gpu, options) {
+            true => Home::Memory { pages: gpu.reachable_pages(bytes, element.align(), USAGE)?.into(), start_bytes: 0 },
+            false => Home::in_memory(bytes, 0)?,
+        };
+        Self::over(gpu, home, bytes, ElementLayout { header_bytes: 0, stride_bytes: element.size() as u64 }, options)
     }
 
-    fn over(gpu: &Gpu, home: Home, bytes: u64, stride_bytes: u64, options: ManagedOptions) -> Result<Self> {
-        let limits = gpu.limits();
-        let binding_bytes =
-            limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(options.binding_bytes);
-        let header_bytes = home.header_bytes;
-        let geometry = Geometry::new(bytes - header_bytes, stride_bytes, options.page_bytes, binding_bytes)?;
-        let body = PagedArray::new(gpu, &home.pages, home.start_bytes() + header_bytes, geometry);
+    pub(super) fn in_files(
+        gpu: &Gpu,
+        bytes: u64,
+        stride_bytes: u64,
+        backing: Backing,
+        options: ManagedOptions,
+    ) -> Result<Self> {
+        let backing = Arc::new(Mutex::new(backing));
+        let layout = ElementLayout { header_bytes: 0, stride_bytes };
+        Ok(Self { backing: Some(backing.clone()), ..Self::over(gpu, Home::File(backing), bytes, layout, options)? })
+    }
+
+    fn over(gpu: &Gpu, home: Home, bytes: u64, layout: ElementLayout, options: ManagedOptions) -> Result<Self> {
+        let ElementLayout { header_bytes, stride_bytes } = layout;
+        let geometry =
+            Geometry::new(bytes - header_bytes, stride_bytes, options.page_bytes, binding_bytes(gpu, options))?;
+        let body = home.array(gpu, header_bytes, geometry);
         let header = (header_bytes > 0).then(|| {
             let geometry = Geometry { bytes: header_bytes, page_bytes: header_bytes, segment_pages: 1 };
             let slack_bytes = stride_bytes.next_multiple_of(wgpu::COPY_BUFFER_ALIGNMENT);
-            PagedArray { slack_bytes, ..PagedArray::new(gpu, &home.pages, home.start_bytes(), geometry) }
+            PagedArray { slack_bytes, ..home.array(gpu, 0, geometry) }
         });
-        Ok(Self { gpu: gpu.clone(), bytes, options, home, loan: Loan::None, header, body })
+        Ok(Self {
+            gpu: gpu.clone(),
+            bytes,
+            options,
+            layout,
+            home,
+            backing: None,
+            is_unflushed: false,
+            loan: Loan::None,
+            header,
+            body,
+        })
     }
 
     pub(super) fn header_bytes(&self) -> u64 {
-        self.home.header_bytes
+        self.layout.header_bytes
     }
 
     pub(super) fn sections(&self) -> &'static [Section] {
@@ -142,26 +185,45 @@ impl Store {
     }
 
     /// Notes that the buffer is borrowed to be written, so that the host holds no slices of it.
-    pub(super) fn end_loans(&mut self) {
+    pub(super) fn begin_writing(&mut self) -> Result<()> {
+        if let Some(backing) = &self.backing {
+            let mut backing = backing.lock();
+            backing.target()?;
+            backing.close_windows()?;
+        }
         self.loan = Loan::None;
+        self.is_unflushed = true;
+        Ok(())
     }
 
     /// Queues what must come home for the host to use `bytes`, whose address must be a multiple of `alignment`.
-    pub(super) fn lend(&mut self, bytes: &Range<u64>, kind: AccessKind, alignment: u64) -> Result<HostRange> {
+    pub(super) fn lend(&mut self, bytes: &Range<u64>, kind: AccessKind, alignment: usize) -> Result<HostRange> {
+        if let Home::File(backing) = self.home.clone() {
+            let window = backing.lock().window_for(bytes);
+            self.recall(&window, AccessKind::Read)?;
+            let lent = backing.lock().lend(bytes, kind)?;
+            self.is_unflushed |= kind.writes();
+            return Ok(HostRange { bytes: lent, parts: self.recall(bytes, kind)?, kind });
+        }
         if kind.writes() {
-            self.end_loans();
+            self.begin_writing()?;
         }
         if let Loan::OfEarlierHome(home) = &self.loan {
-            return Ok(HostRange { bytes: home.range(bytes), parts: Vec::new(), kind });
+            return Ok(HostRange { bytes: home.range(bytes).expect("only memory is lent"), parts: Vec::new(), kind });
         }
-        if !self.home.start_bytes().is_multiple_of(alignment) {
+        if matches!(self.home, Home::Memory { start_bytes, .. } if !start_bytes.is_multiple_of(alignment as u64)) {
             self.repage(ElementLayout::WORDS)?;
         }
         self.loan = Loan::OfHome;
-        self.recall(bytes, kind)
+        Ok(HostRange {
+            parts: self.recall(bytes, kind)?,
+            bytes: self.home.range(bytes).expect("it is in memory"),
+            kind,
+        })
     }
 
-    fn recall(&mut self, bytes: &Range<u64>, kind: AccessKind) -> Result<HostRange> {
+    /// Gives the parts of a home in memory that hold `bytes`.
+    fn recall(&mut self, bytes: &Range<u64>, kind: AccessKind) -> Result<Vec<Region>> {
         let mut parts = Vec::new();
         for (section, part) in self.split(bytes) {
             let array = self.array_mut(section);
@@ -172,7 +234,55 @@ impl Store {
                 pages.for_each(|page| array.table.note_host_write(page));
             }
         }
-        Ok(HostRange { bytes: self.home.range(bytes), parts, kind })
+        Ok(parts)
+    }
+
+    /// Brings all of it home, and waits for that as an access of `kind` would.
+    fn settle(&mut self, kind: AccessKind) -> Result<()> {
+        self.recall(&(0..self.bytes), AccessKind::Read)?.iter().try_for_each(|part| part.for_host(kind).map(drop))
+    }
+
+    /// Copies from its file, and holds none of that. `false` if its home is in memory.
+    pub(super) fn read_file(&mut self, start_bytes: u64, target: &mut [u8]) -> Result<bool> {
+        let Home::File(backing) = self.home.clone() else { return Ok(false) };
+        self.recall(&(start_bytes..start_bytes + target.len() as u64), AccessKind::Read)?;
+        backing.lock().read(start_bytes, target).map(|()| true)
+    }
+
+    /// The most bytes that the host should borrow at once.
+    pub(super) fn loan_limit_bytes(&self) -> u64 {
+        /// Its window is a little larger.
+        const BUDGET_DIVISOR: u64 = 4;
+        let Home::File(backing) = &self.home else { return u64::MAX };
+        backing.lock().host_budget_bytes / BUDGET_DIVISOR
+    }
+
+    /// Writes what has changed to its file, if it has one. The caller has the buffer by `&mut`.
+    pub(super) fn write_out(&mut self) -> Result<()> {
+        let Some(backing) = self.backing.clone() else { return Ok(()) };
+        self.settle(AccessKind::Read)?;
+        let mut backing = backing.lock();
+        if let Some(all) = self.home.range(&(0..self.bytes)).filter(|_| self.is_unflushed) {
+            // SAFETY: the pages are settled, and the caller's borrow keeps writers away.
+            backing.write(0, unsafe { all.as_ref() })?;
+        }
+        backing.complete()?;
+        self.is_unflushed = false;
+        Ok(())
+    }
+
+    pub(super) fn sync_file(&self) -> Result<()> {
+        self.backing.iter().try_for_each(|backing| backing.lock().sync())
+    }
+
+    /// Whether its home is a file that the host's budget could hold.
+    pub(super) fn can_load_file(&self) -> bool {
+        matches!(&self.home, Home::File(backing) if self.bytes <= backing.lock().host_budget_bytes)
+    }
+
+    /// Gives it a home in memory from now on, where kernels can look pages up.
+    pub(super) fn load_file(&mut self) -> Result<()> {
+        self.move_to(Some(Home::in_memory(self.bytes, self.header_bytes())?), self.layout)
     }
 
     pub(super) fn migrations(&self) -> Migrations {
@@ -182,10 +292,16 @@ impl Store {
     /// Cuts it anew, so that its pages hold whole elements of `layout`. All pages come home, and are copied if the
     /// header changes. Advice and counts carry over.
     pub(super) fn repage(&mut self, layout: ElementLayout) -> Result<()> {
-        let moves = layout.header_bytes != self.header_bytes();
-        let home = if moves { Home::new(self.bytes, layout.header_bytes)? } else { self.home.clone() };
-        let mut new = self.successor(home, layout.stride_bytes)?;
+        let moves = layout.header_bytes != self.header_bytes() && matches!(self.home, Home::Memory { .. });
+        self.move_to(moves.then(|| Home::in_memory(self.bytes, layout.header_bytes)).transpose()?, layout)
+    }
+
+    fn move_to(&mut self, new_home: Option<Home>, layout: ElementLayout) -> Result<()> {
+        let moves = new_home.is_some();
+        let mut new = self.successor(new_home, layout)?;
         new.body.migrations = self.migrations();
+        new.backing = self.backing.take();
+        new.is_unflushed = self.is_unflushed;
         new.loan = match std::mem::replace(&mut self.loan, Loan::None) {
             Loan::OfHome if moves => Loan::OfEarlierHome(self.home.clone()),
             loan => loan,
@@ -194,12 +310,12 @@ impl Store {
         Ok(())
     }
 
-    /// A store over `home`, which may be this one's own, with this one's contents and advice.
-    fn successor(&mut self, home: Home, stride_bytes: u64) -> Result<Self> {
-        let whole = self.recall(&(0..self.bytes), AccessKind::Read)?;
+    /// A store over `new_home`, or over this one's own, with this one's contents and advice.
+    fn successor(&mut self, new_home: Option<Home>, layout: ElementLayout) -> Result<Self> {
         // The new arrays will not know of GPUs that are still reading the pages.
-        HostRange { kind: AccessKind::Write, ..whole }.wait()?;
-        let mut new = Self::over(&self.gpu, home, self.bytes, stride_bytes, self.options)?;
+        self.settle(AccessKind::Write)?;
+        let mut new =
+            Self::over(&self.gpu, new_home.clone().unwrap_or(self.home.clone()), self.bytes, layout, self.options)?;
         for &section in new.sections() {
             // Advice knows GPUs by their numbers.
             for device in &self.body.devices {
@@ -212,13 +328,25 @@ impl Store {
                 let bytes = skip_bytes + within.start..self.bytes.min(skip_bytes + within.end);
                 let page = self.merged_page(&bytes);
                 new.array_mut(section).table.pages[index] = page;
-                if page.is_populated && !Arc::ptr_eq(&new.home.pages, &self.home.pages) {
-                    // SAFETY: the old pages are settled, and the caller's borrow keeps writers away. Nobody else has the new.
-                    unsafe { new.home.range(&bytes).as_mut().copy_from_slice(self.home.range(&bytes).as_ref()) };
+                if let Some(mut target) =
+                    new_home.as_ref().and_then(|home| home.range(&bytes)).filter(|_| page.is_populated)
+                {
+                    // SAFETY: nobody else has the new pages.
+                    self.copy_from_home(&bytes, unsafe { target.as_mut() })?;
                 }
             }
         }
         Ok(new)
+    }
+
+    /// The home must be settled.
+    fn copy_from_home(&mut self, bytes: &Range<u64>, target: &mut [u8]) -> Result<()> {
+        match self.home.range(bytes) {
+            // SAFETY: the pages are settled, and the caller's borrow keeps writers away.
+            Some(source) => target.copy_from_slice(unsafe { source.as_ref() }),
+            None => _ = self.read_file(bytes.start, target)?,
+        }
+        Ok(())
     }
 
     /// One page's state for `bytes`: the advice of the last that holds some, and populated if any is.

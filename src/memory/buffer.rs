@@ -41,7 +41,7 @@ impl<T: Pod, K> Buffer<T, K> {
 
     pub(super) fn on_host(gpu: &Gpu, len: usize, kind: MemoryKind) -> Result<Self> {
         let bytes = bytes_of::<T>(len)?;
-        let memory = Memory::Host(HostMemory::allocate(gpu, bytes, kind)?);
+        let memory = Memory::Host(HostMemory::allocate(gpu, bytes, align_of::<T>(), kind)?);
         Ok(Self::new(Region { memory, offset_bytes: 0, bytes }))
     }
 
@@ -86,12 +86,7 @@ impl<T: Pod, K> Buffer<T, K> {
     /// Blocks until the work queued so far on this buffer is done, and fails if a faulty launch wrote any of it.
     /// Later work may still be running.
     pub fn wait(&self) -> Result<()> {
-        let tracker = self.region.memory.tracker();
-        if let Memory::Device(memory) = &self.region.memory {
-            memory.gpu.catch_up(tracker)?;
-        }
-        tracker.wait(None, AccessKind::Write)?;
-        tracker.check(&self.region.byte_range())
+        self.region.wait()
     }
 
     /// Whether [`Buffer::wait`] would return at once.

@@ -78,6 +78,7 @@ impl DeviceMemory {
         if self.is_exposed() {
             return Ok(());
         }
+        self.tracker.tasks.wait(crate::gpu::AccessKind::Write)?;
         self.gpu.flush()?;
         *self.is_exposed.write() = true;
         EXPOSED.lock().insert(self.buffer.clone(), Arc::downgrade(self));

@@ -79,9 +79,9 @@ impl Mirror {
 
 impl HostMemory {
     /// Pinned or mapped memory.
-    pub(super) fn allocate(gpu: &Gpu, bytes: u64, kind: MemoryKind) -> Result<Arc<Self>> {
+    pub(super) fn allocate(gpu: &Gpu, bytes: u64, alignment: usize, kind: MemoryKind) -> Result<Arc<Self>> {
         let allowance = take_allowance(Pages::size_for(bytes), Lease::Fixed)?;
-        let memory = Self::over(gpu, Pages::new(bytes)?, bytes, kind, Some(allowance));
+        let memory = Self::over(gpu, gpu.reachable_pages(bytes, alignment, USAGE)?, bytes, kind, Some(allowance));
         memory.import(gpu);
         Ok(memory)
     }
@@ -107,13 +107,17 @@ impl HostMemory {
         memory
     }
 
+    pub(crate) fn is_reachable_by(&self, gpu: &Gpu) -> bool {
+        self.pages.are_reachable_by(gpu)
+    }
+
     fn address(&self) -> usize {
         self.pages.start().addr().get()
     }
 
     /// The pages as a buffer of `gpu`, if it can reach them in place.
     pub(super) fn import(&self, gpu: &Gpu) -> Option<wgpu::Buffer> {
-        if !gpu.imports_host_memory() {
+        if !self.is_reachable_by(gpu) {
             return None;
         }
         let mut imports = self.imports.lock();
@@ -243,7 +247,7 @@ impl HostMemory {
     /// The buffer that a kernel on `gpu` is to use, and whether that is the pages themselves. With `on_device` it is
     /// kept out of host memory, where atomics may fail.
     pub(crate) fn for_kernel(&self, gpu: &Gpu, kind: AccessKind, on_device: bool) -> Result<(wgpu::Buffer, bool)> {
-        if !on_device && gpu.imports_host_memory() {
+        if !on_device && self.is_reachable_by(gpu) {
             self.pin();
             if let Some(import) = self.in_place(gpu, kind)? {
                 return Ok((import, true));

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 use wgpu::{TextureAspect, TextureDimension, TextureFormat, TextureUsages, TextureViewDimension};
@@ -16,8 +17,10 @@ pub(crate) struct Image {
     pub(crate) gpu: Gpu,
     pub(crate) texture: wgpu::Texture,
     pub(crate) identity: Identity,
-    pub(super) tracker: Arc<Tracker>,
+    pub(crate) tracker: Arc<Tracker>,
     pub(crate) texel_bytes: u32,
+    /// The caller can use the wgpu texture directly.
+    is_exposed: AtomicBool,
     views: Mutex<Vec<(ViewKey, wgpu::TextureView)>>,
 }
 
@@ -75,8 +78,18 @@ impl Image {
             identity: Identity::default(),
             tracker: Arc::default(),
             texel_bytes: block_bytes.div_ceil(block_width * block_height),
+            is_exposed: AtomicBool::new(false),
             views: Mutex::default(),
         })
+    }
+
+    pub(crate) fn is_exposed(&self) -> bool {
+        self.is_exposed.load(Ordering::Acquire)
+    }
+
+    pub(super) fn expose(&self) {
+        self.is_exposed.store(true, Ordering::Release);
+        self.tracker.tasks.outwait();
     }
 
     pub(crate) fn size(&self) -> [u32; 3] {

@@ -3,7 +3,7 @@
 use wgpu::BufferUsages;
 
 /// What gpumem itself does with any buffer.
-pub(super) const USAGE: BufferUsages = BufferUsages::STORAGE
+pub(crate) const USAGE: BufferUsages = BufferUsages::STORAGE
     .union(BufferUsages::UNIFORM)
     .union(BufferUsages::INDIRECT)
     .union(BufferUsages::COPY_SRC)

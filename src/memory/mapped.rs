@@ -13,7 +13,7 @@ impl HostVisible for Mapped {}
 
 /// Host memory that kernels use in place, on any number of GPUs in turn.
 ///
-/// Where a GPU cannot import host memory, or its atomics do not work there, kernels use a copy that
+/// Where a GPU can neither import host memory nor share its own, or its atomics do not work there, kernels use a copy that
 /// is brought up to date when the other side has written.
 pub type MappedBuffer<T> = Buffer<T, Mapped>;
 

@@ -3,6 +3,7 @@
 //! Safe code never sees host and GPU touch memory at once. A GPU write needs `&mut` when it is queued,
 //! and the memory itself, not a guard that could be forgotten, remembers what to wait for.
 
+mod background;
 mod buffer;
 mod cap;
 mod constant;
@@ -16,6 +17,7 @@ mod image;
 mod kinds;
 mod locate;
 mod mapped;
+mod piecewise;
 mod pinned;
 mod region;
 mod registry;
@@ -39,11 +41,13 @@ pub use route::Route;
 pub use slice::{Slice, SliceMut};
 pub use texture::{Sampler, Texture};
 
+pub(crate) use background::reported;
 pub(crate) use buffer::bytes_of;
 pub(crate) use cap::pinnable_bytes;
 pub(crate) use host::HostMemory;
 pub(crate) use identity::{Dependent, Identity};
 pub(crate) use image::ImageRange;
+pub(crate) use kinds::USAGE;
 pub(crate) use region::{Memory, Region, within};
 pub(crate) use shape::TextureShape;
 pub(crate) use texture::Sampling;

@@ -92,6 +92,16 @@ impl Region {
         memory.for_host(self.byte_range(), kind)
     }
 
+    /// Waits for all work on its allocation, and fails if a faulty launch wrote any of it.
+    pub(crate) fn wait(&self) -> Result<()> {
+        let tracker = self.memory.tracker();
+        if let Memory::Device(memory) = &self.memory {
+            memory.gpu.catch_up(tracker)?;
+        }
+        tracker.wait(None, AccessKind::Write)?;
+        tracker.check(&self.byte_range())
+    }
+
     pub(super) fn len<T>(&self) -> usize {
         (self.bytes / size_of::<T>() as u64) as usize
     }

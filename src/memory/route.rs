@@ -6,6 +6,7 @@ use bytemuck::Pod;
 use serde::{Deserialize, Serialize};
 use wgpu::WriteOnly;
 
+use super::background::defer_copy;
 use super::global::DeviceMemory;
 use super::host::{HOST_MEMORIES, HostMemory};
 use super::image::Image;
@@ -14,7 +15,8 @@ use super::region::{Memory, Region};
 use super::rows::{Way, copy_rows};
 use super::transfer::{self, Download, WORD_BYTES};
 use crate::gpu::{
-    AccessKind, ActivityKind, BufferOffset, Error, Gpu, MAX_BATCHED_BYTES, Result, Submission, host, release_to_host,
+    AccessKind, ActivityKind, BufferOffset, Error, Gpu, MAX_BATCHED_BYTES, Result, Submission, TaskList, host,
+    release_to_host,
 };
 
 /// The way that a [`copy`](crate::copy) went.
@@ -72,6 +74,11 @@ pub(super) fn between(source: ReadEnd<'_>, target: WriteEnd<'_>) -> Result<Route
     if bytes == 0 {
         return Ok(Route::OnHost);
     }
+    if let Some(route) = defer_copy(&source, &target)? {
+        return Ok(route);
+    }
+    source.tasks().map(|tasks| tasks.wait(AccessKind::Read)).transpose()?;
+    target.tasks().map(|tasks| tasks.wait(AccessKind::Overwrite)).transpose()?;
     match (source, target) {
         (ReadEnd::Texture(image), target) => from_texture(&image, target),
         (source, WriteEnd::Texture(image)) => to_texture(source, &image),
@@ -81,6 +88,18 @@ pub(super) fn between(source: ReadEnd<'_>, target: WriteEnd<'_>) -> Result<Route
             (Some(from), None) => device_to_host(&from, target, bytes),
             (None, None) => host_to_host(&source, target, bytes),
         },
+    }
+}
+
+/// The route of a copy between buffers, where that is sure to be queued on one GPU.
+pub(super) fn expected(from: &Region, to: &Region) -> Option<Route> {
+    let is_aligned = are_whole_words([from.offset_bytes, to.offset_bytes, from.bytes]);
+    match (&from.memory, &to.memory) {
+        (Memory::Device(from), Memory::Device(to)) => (is_aligned && from.gpu == to.gpu).then_some(Route::OnDevice),
+        (Memory::Device(device), Memory::Host(host)) | (Memory::Host(host), Memory::Device(device)) => {
+            Some(if is_aligned && host.import(&device.gpu).is_some() { Route::Direct } else { Route::Staged })
+        }
+        (Memory::Host(_), Memory::Host(_)) => None,
     }
 }
 
@@ -123,7 +142,7 @@ fn queue_copy(from: BufferOffset<'_>, to: BufferOffset<'_>, bytes: u64, is_to_ho
 
 /// The end of a copy that lies in device memory.
 pub(super) struct DeviceEnd {
-    memory: Arc<DeviceMemory>,
+    pub(super) memory: Arc<DeviceMemory>,
     pub(super) offset_bytes: u64,
 }
 
@@ -355,6 +374,14 @@ fn to_texture(source: ReadEnd<'_>, image: &Image) -> Result<Route> {
 }
 
 impl ReadEnd<'_> {
+    fn tasks(&self) -> Option<&TaskList> {
+        match self {
+            Self::Pageable(_) => None,
+            Self::Region(region) => Some(region.tasks()),
+            Self::Texture(image) => Some(&image.tracker.tasks),
+        }
+    }
+
     pub(super) fn bytes(&self) -> u64 {
         match self {
             Self::Pageable(bytes) => bytes.len() as u64,
@@ -386,6 +413,14 @@ impl ReadEnd<'_> {
 }
 
 impl WriteEnd<'_> {
+    fn tasks(&self) -> Option<&TaskList> {
+        match self {
+            Self::Pageable(_) => None,
+            Self::Region(region) => Some(region.tasks()),
+            Self::Texture(image) => Some(&image.tracker.tasks),
+        }
+    }
+
     pub(super) fn bytes(&self) -> u64 {
         match self {
             Self::Pageable(bytes) => bytes.len() as u64,

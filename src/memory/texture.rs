@@ -78,6 +78,10 @@ impl Gpu {
     /// samples. Copies see the first mip level of a plain colour format, and so do kernels unless they are given a
     /// [`view`](Texture::view).
     pub fn wrap_texture<T: Pod>(&self, texture: wgpu::Texture) -> Result<Texture<T>> {
+        self.texture_over(texture).inspect(|texture| texture.image.expose())
+    }
+
+    fn texture_over<T: Pod>(&self, texture: wgpu::Texture) -> Result<Texture<T>> {
         let image = Image::new(self, texture);
         let format = image.texture.format();
         let texel_bytes = image.texel_bytes;
@@ -127,7 +131,7 @@ impl Gpu {
                 "a texture of {size:?} passes this adapter's {limit} texels a side"
             )));
         }
-        self.wrap_texture(create_texture(self, shape.format, dimension, shape.level(0).extent(), shape.levels)?)
+        self.texture_over(create_texture(self, shape.format, dimension, shape.level(0).extent(), shape.levels)?)
     }
 }
 
@@ -165,6 +169,7 @@ impl<T: Pod> Texture<T> {
 
     /// The wgpu texture, for the caller's own passes.
     pub fn as_wgpu(&self) -> &wgpu::Texture {
+        self.image.expose();
         &self.image.texture
     }
 }

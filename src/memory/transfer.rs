@@ -18,7 +18,7 @@ pub(super) fn whole_words(offset_bytes: u64, bytes: u64) -> Range<u64> {
 }
 
 /// Enough chunks to hide the first and last, each large enough to hide its submission.
-fn chunk_bytes(gpu: &Gpu, bytes: u64) -> u64 {
+pub(super) fn chunk_bytes(gpu: &Gpu, bytes: u64) -> u64 {
     const CHUNKS: u64 = 8;
     let allowed = gpu.tuning().chunk_bytes();
     (bytes / CHUNKS).next_power_of_two().clamp(*allowed.start(), *allowed.end())

@@ -59,6 +59,7 @@ impl Launch<'_> {
     /// As [`Launch::profile`], as `options` say.
     pub fn profile_with(&self, options: &Options) -> Result<Profile> {
         let dispatch = self.dispatch()?;
+        dispatch.gpu().wait_for_backlog()?;
         let (groups, _) = dispatch.workgroups()?;
         let dispatch = Dispatch { grid: Grid::whole(groups), ..dispatch };
         let gpu = dispatch.gpu();

@@ -17,6 +17,7 @@ mod limits;
 mod preprocess;
 pub(crate) mod ranges;
 pub(crate) mod rewrite;
+mod rust;
 mod source;
 mod stack;
 mod standard;
@@ -28,6 +29,7 @@ pub(crate) use features::HOW_TO_GET_DXC;
 pub(crate) use identity::{KernelId, KernelNames};
 pub use layout::{Layout, Member, Scalar, Shape};
 pub use preprocess::Preprocessor;
+pub(crate) use rust::is_padding;
 pub use source::{ShaderError, Source};
 pub(crate) use stack::{on_deep_stack, on_deep_stack_within};
 

@@ -162,6 +162,7 @@ fn what_cannot_run_is_refused_with_the_data_intact_and_a_lost_device_gives_error
     run(&gpu, &mut eager, &[0], 1, "if id.x == 0u { b[0] = a[0]; }").unwrap();
     run(&gpu, &mut a, &[0], PAGE, "a[id.x] = 0u;").unwrap();
     assert_eq!(pages_moved(&eager), [4, 0]);
+    gpu.synchronize().unwrap();
     gpu.device().destroy();
     assert!(matches!([a.host(..1), a.host(..1)], [Err(Error::DeviceLost), Err(Error::DeviceLost)]));
     assert_eq!(a.host(PAGE..).unwrap()[0], PAGE as u32);

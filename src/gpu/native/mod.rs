@@ -1,7 +1,9 @@
 //! What wgpu does not offer, and the APIs below it do.
 
 mod capacity;
+mod shared;
 pub(super) use capacity::{adapter_bytes, capacity};
+pub(super) use shared::{SHARED_ALIGNMENT, SharedMemory};
 
 #[cfg(not(target_vendor = "apple"))]
 mod capabilities;

@@ -9,6 +9,13 @@ use crate::gpu::host::{IMPORT_ALIGNMENT, Pages};
 
 const HANDLE_TYPE: vk::ExternalMemoryHandleTypeFlags = vk::ExternalMemoryHandleTypeFlags::HOST_ALLOCATION_EXT;
 
+pub(super) const ANY_USAGE: vk::BufferUsageFlags = {
+    use vk::BufferUsageFlags as Usage;
+    let copies = Usage::TRANSFER_SRC.as_raw() | Usage::TRANSFER_DST.as_raw();
+    let bindings = Usage::STORAGE_BUFFER.as_raw() | Usage::UNIFORM_BUFFER.as_raw();
+    Usage::from_raw(copies | bindings | Usage::INDIRECT_BUFFER.as_raw() | Usage::VERTEX_BUFFER.as_raw())
+};
+
 /// Turns host pages into wgpu buffers on the device that it was opened with.
 pub(crate) struct Importer {
     device: ash::Device,
@@ -85,16 +92,12 @@ impl Importer {
         bytes: u64,
         usage: wgpu::BufferUsages,
     ) -> Option<wgpu::Buffer> {
-        use vk::BufferUsageFlags as Usage;
         let counted = self.imports.clone();
         if Arc::strong_count(&counted) - 1 > self.max_imports {
             return None;
         }
         let mut external = vk::ExternalMemoryBufferCreateInfo::default().handle_types(HANDLE_TYPE);
-        let copies = Usage::TRANSFER_SRC | Usage::TRANSFER_DST;
-        let create = (vk::BufferCreateInfo::default().size(bytes).push_next(&mut external)).usage(
-            copies | Usage::STORAGE_BUFFER | Usage::UNIFORM_BUFFER | Usage::INDIRECT_BUFFER | Usage::VERTEX_BUFFER,
-        );
+        let create = vk::BufferCreateInfo::default().size(bytes).push_next(&mut external).usage(ANY_USAGE);
         // SAFETY: `create` is complete, and `device` keeps the raw device alive.
         let buffer = unsafe { self.device.create_buffer(&create, None) }.ok()?;
         let mut owned = Owned {

@@ -4,8 +4,9 @@ use crate::Error;
 use anyhow::{Context, Result, bail};
 use rayon::prelude::*;
 
-use super::form::{Leaf, Record, is_padding};
+use super::form::{Leaf, Record};
 use super::number::{Kind, Number, NumberValue};
+use crate::shader::is_padding;
 
 /// Records that one thread converts at a time.
 pub const PIECE: usize = 1 << 14;

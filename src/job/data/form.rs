@@ -156,11 +156,6 @@ pub fn repeated(layout: &Layout) -> Option<(&Layout, usize, usize)> {
     }
 }
 
-/// Members with such names exist only for alignment, so an input may leave them out.
-pub fn is_padding(name: &str) -> bool {
-    name.starts_with('_') || name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '_') == "pad"
-}
-
 fn collect(layout: &Layout, path: String, offset_bytes: usize, leaves: &mut Vec<Leaf>) {
     if let Some((element, count, stride_bytes)) = repeated(layout) {
         (0..count).for_each(|index| {

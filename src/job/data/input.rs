@@ -12,6 +12,7 @@ use super::form::{BufferForm, Form, Record, Texel, TextureForm};
 use super::number::{Kind, Number, NumberValue};
 use super::{Pattern, image, json, npy};
 use crate::job::files::{extension, read_text};
+use crate::managed::FileSpan;
 use crate::memory::{Sampling, TextureShape};
 
 #[derive(Clone, Debug)]
@@ -28,6 +29,8 @@ pub enum Input {
 /// A variable's bytes, ready to upload.
 pub struct Contents {
     pub bytes: Vec<u8>,
+    /// In place of `bytes`, where a large file holds them just as they are needed.
+    pub file: Option<LargeFile>,
     /// The NumPy shape that the input had, to give to the output.
     pub shape: Option<Vec<usize>>,
     pub texture: Option<TextureShape>,
@@ -37,9 +40,29 @@ pub struct Contents {
     pub notes: Vec<String>,
 }
 
+pub struct LargeFile {
+    pub span: FileSpan,
+    pub bytes: u64,
+}
+
+impl LargeFile {
+    /// A smaller one is read whole, as that costs little memory.
+    pub const LEAST_BYTES: u64 = 16 << 20;
+
+    pub fn read(&self) -> Result<Vec<u8>> {
+        let mut bytes = zeroed(usize::try_from(self.bytes).ok())?;
+        self.span.read(0, &mut bytes)?;
+        Ok(bytes)
+    }
+}
+
 impl Contents {
+    pub fn len_bytes(&self) -> usize {
+        self.file.as_ref().map_or(self.bytes.len(), |file| file.bytes as usize)
+    }
+
     pub fn of(bytes: Vec<u8>, texture: Option<TextureShape>) -> Self {
-        Self { bytes, shape: None, texture, is_deep_image: false, notes: Vec::new() }
+        Self { bytes, file: None, shape: None, texture, is_deep_image: false, notes: Vec::new() }
     }
 }
 
@@ -101,6 +124,31 @@ impl Input {
             Self::File(path) => matches!(extension(path).as_str(), "bin" | "raw"),
             other => matches!(other, Self::Generated(Pattern::Zeros, _)),
         }
+    }
+
+    /// The contents of a large file that needs no conversion for an array of `form`, without reading them.
+    pub fn left_in_file(&self, form: &Form) -> Option<Contents> {
+        let (Self::File(path), Form::Buffer(form)) = (self, form) else { return None };
+        let file_bytes = path.metadata().ok().filter(|file| file.is_file())?.len();
+        let (mut file, shape) = match extension(path).as_str() {
+            _ if file_bytes < LargeFile::LEAST_BYTES => return None,
+            "bin" | "raw" => (std::fs::File::open(path).ok()?, None),
+            "npy" => {
+                let (file, shape, number) = npy::open_plain(path)?;
+                let is_plain = form.header_bytes == 0 && !form.has_structs() && form.element_shape().len() <= 1;
+                let has_whole_rows = shape.last()?.is_multiple_of(form.record.leaves.len());
+                (is_plain && has_whole_rows && form.record.flat_number() == Some(number))
+                    .then_some((file, Some(shape)))?
+            }
+            _ => return None,
+        };
+        let start_bytes = std::io::Seek::stream_position(&mut file).ok()?;
+        let span = FileSpan { path: path.clone(), file: file.into(), start_bytes };
+        Some(Contents {
+            file: Some(LargeFile { span, bytes: file_bytes - start_bytes }),
+            shape,
+            ..Contents::of(Vec::new(), None)
+        })
     }
 
     /// `seed` makes random inputs differ from each other. `limit_bytes` refuses a size before it is allocated.

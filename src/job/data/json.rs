@@ -7,8 +7,9 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Serialize, Serializer};
 use serde_json::Value as Json;
 
-use super::form::{is_padding, repeated};
+use super::form::repeated;
 use super::number::{Kind, Number, NumberValue};
+use crate::shader::is_padding;
 
 pub fn parse(text: &str) -> Result<Json> {
     serde_json::from_str(text).map_err(|error| match bare_non_finite(text, &error) {

@@ -13,5 +13,5 @@ mod output;
 
 pub use form::Form;
 pub use generate::Pattern;
-pub use input::{Contents, Input};
+pub use input::{Contents, Input, LargeFile};
 pub use output::Output;

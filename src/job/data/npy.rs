@@ -50,6 +50,19 @@ pub fn read(path: &Path, notes: &mut Vec<String>) -> Result<NdArray> {
     Ok(array)
 }
 
+/// The shape and the type of number of a file that holds just those in C order, which is left at the first of them.
+pub fn open_plain(path: &Path) -> Option<(File, Vec<usize>, Number)> {
+    let mut file = File::open(path).ok()?;
+    let header = read_header(&mut file).ok().filter(|header| header.order() == Order::C)?;
+    let shape = header.shape().iter().map(|extent| usize::try_from(*extent).ok()).collect::<Option<Vec<_>>>()?;
+    let mut record = Record { leaves: Vec::new(), stride_bytes: 0 };
+    collect(&header.dtype(), String::new(), &mut record).ok()?;
+    let [Leaf { path, number, .. }] = &record.leaves[..] else { return None };
+    let wanted = shape.iter().try_fold(number.bytes, |total, extent| total.checked_mul(*extent))?;
+    let present = file.metadata().ok()?.len() - file.stream_position().ok()?;
+    (path.is_empty() && wanted as u64 == present).then_some((file, shape, *number))
+}
+
 /// Versions 1 and 2 of the format have their header in Latin-1, and npyz reads only UTF-8, as version 3 has.
 fn read_header(file: &mut File) -> Result<NpyHeader> {
     let mut start = [0; 8];

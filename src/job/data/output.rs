@@ -36,7 +36,7 @@ impl Output {
                     "`{}` has other members before its array; save it as .json or .bin",
                     form.layout.wgsl
                 );
-                let count = form.count.unwrap_or(contents.bytes.len() / form.record.stride_bytes);
+                let count = form.count.unwrap_or(contents.len_bytes() / form.record.stride_bytes);
                 let shape = contents.shape.as_deref();
                 if kind == "npy" { buffer_npy(form, count, shape) } else { buffer_png(form, count, contents, grid)? }
             }
@@ -60,6 +60,21 @@ impl Output {
             _ => bail!("the name must end in .npy, .png, .bin or, for a buffer, .json"),
         };
         Ok(Self { path: path.into(), encoding })
+    }
+
+    /// What comes before the `bytes` of a variable, if its file then holds just those.
+    pub fn header_before(&self, bytes: u64) -> Option<Vec<u8>> {
+        let mut header = Vec::new();
+        match &self.encoding {
+            Encoding::Raw => {}
+            Encoding::Npy { record, count, dtype, shape }
+                if record.flat_number().is_some() && (count * record.stride_bytes) as u64 == bytes =>
+            {
+                npy::write(&mut header, dtype.clone(), shape, &[]).ok()?;
+            }
+            _ => return None,
+        }
+        Some(header)
     }
 
     /// Saves `bytes`, and says what the format could not hold of them.
