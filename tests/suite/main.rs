@@ -1,5 +1,6 @@
 //! Tests through the public library and the command line. Those that need an adapter fail without one.
 
+mod background;
 mod bindings;
 mod capture_files;
 mod capturing;
@@ -21,7 +22,9 @@ mod launches;
 mod levels;
 mod limits;
 mod managed;
+mod managed_files;
 mod managed_model;
+mod members;
 mod memory;
 #[path = "../programs/native.rs"]
 mod native;

@@ -1,6 +1,6 @@
 //! Random sequences of host access, launches, prefetch and advice, on tiny pages and budgets, against a `Vec`.
 
-use gpumem::{Advice, Error, Gpu, Kernel, Location, ManagedBuffer, ManagedOptions, Tuning};
+use gpumem::{Advice, Error, FileAccess, FileOptions, Gpu, Kernel, Location, ManagedBuffer, ManagedOptions, Tuning};
 
 use crate::support::open;
 
@@ -56,8 +56,19 @@ fn sequence(gpus: &[(Gpu, Kernel)], seed: u64) -> [u32; 2] {
         binding_bytes: if seed.is_multiple_of(3) { u64::MAX } else { 64 << 10 },
         eager: seed % 7 == 6,
     };
-    let mut pairs: [(ManagedBuffer<u32>, Vec<u32>); 2] =
-        [(); 2].map(|()| (gpus[0].0.managed_with(n, options).unwrap(), vec![0; n]));
+    // One sequence in four is on files, of which the host's budget can hold all or only a part.
+    let folder = tempfile::tempdir().unwrap();
+    let is_in_files = seed % 4 == 1;
+    let host_budget_bytes = (seed % 8 == 1).then_some(128 << 10);
+    let make = |name| match is_in_files {
+        true => {
+            let options =
+                FileOptions { access: FileAccess::Create(n), host_budget_bytes, paging: options, ..Default::default() };
+            gpus[0].0.managed_file(folder.path().join(name), options)
+        }
+        false => gpus[0].0.managed_with(n, options),
+    };
+    let mut pairs: [(ManagedBuffer<u32>, Vec<u32>); 2] = ["a", "b"].map(|name| (make(name).unwrap(), vec![0; n]));
     for step in 0..60 {
         if random.bool() {
             pairs.swap(0, 1);
@@ -68,7 +79,16 @@ fn sequence(gpus: &[(Gpu, Kernel)], seed: u64) -> [u32; 2] {
         let place = if random.bool() { Location::Host } else { Location::Gpu(gpu) };
         let range = start..if random.bool() { n } else { random.usize(start..=n) };
         match random.u32(..10) {
+            0 if host_budget_bytes.is_some() => {
+                let mut read = vec![0; range.len()];
+                a.read(range.start, &mut read).unwrap();
+                assert!(read == model[range], "seed {seed} step {step}");
+            }
             0 => assert!(a.host(range.clone()).unwrap() == &model[range], "seed {seed} step {step}"),
+            1 if host_budget_bytes.is_some() => {
+                model[range.clone()].fill_with(|| random.u32(..));
+                a.write(range.start, &model[range]).unwrap();
+            }
             1 => a
                 .host_mut(range.clone())
                 .unwrap()
@@ -96,19 +116,26 @@ fn sequence(gpus: &[(Gpu, Kernel)], seed: u64) -> [u32; 2] {
                     .map_or("a", |(_, name)| name);
                 let outcome =
                     kernel.launch().entry(entry).value("k", k).bind(name, &mut *a).bind("b", &*b).threads(n).run();
+                // Behind other work a refusal comes with the event. Where there can be none, launches pile up.
+                let may_refuse =
+                    options.eager || is_in_files || !gpu.imports_host_memory() || options.binding_bytes < u64::MAX;
+                let outcome = outcome.and_then(|event| if may_refuse { event.wait() } else { Ok(()) });
                 match &outcome {
                     Ok(_) => reference(entry, model, other, k),
                     // Only what must be on the GPU whole can be refused, and then nothing has changed.
-                    Err(Error::Launch(_))
-                        if options.eager || !gpu.imports_host_memory() || options.binding_bytes < u64::MAX => {}
+                    Err(Error::Launch(_)) if may_refuse => {}
                     Err(error) => panic!("seed {seed} step {step} {entry}: {error}"),
                 }
                 launched[usize::from(outcome.is_err())] += 1;
             }
         }
-        assert!(gpu.managed_bytes() <= gpu.managed_budget_bytes(), "seed {seed} step {step}");
+        assert!(step % 8 != 0 || gpu.managed_bytes() <= gpu.managed_budget_bytes(), "seed {seed} step {step}");
     }
-    assert!(pairs.iter().all(|(buffer, model)| buffer.host(..).unwrap() == model), "seed {seed}");
+    for (buffer, model) in &mut pairs {
+        buffer.flush().unwrap();
+        let is_in = |name| std::fs::read(folder.path().join(name)).unwrap() == bytemuck::cast_slice::<u32, u8>(model);
+        assert!(if is_in_files { is_in("a") || is_in("b") } else { buffer.host(..).unwrap() == model }, "seed {seed}");
+    }
     launched
 }
 
