@@ -70,7 +70,7 @@ impl Duels {
         };
         if let Some((ours, rival)) = median(&mut our_times).zip(median(&mut rival_times)) {
             self.table +=
-                &format!("{group:22} {name:>14} {:>10} {:>10} {:>7.2}×\n", Seconds(ours), Seconds(rival), rival / ours);
+                &format!("{group:32} {name:>14} {:>10} {:>10} {:>7.2}×\n", Seconds(ours), Seconds(rival), rival / ours);
         }
     }
 }
@@ -86,5 +86,5 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     duels.criterion.final_summary();
     let adapter = gpumem::adapters().remove(0);
     let table = duels.table;
-    Ok(write!(std::io::stdout(), "\n{adapter}\n{:37} {:>10} {:>10} {:>8}\n{table}", "", "gpumem", "rival", "speed")?)
+    Ok(write!(std::io::stdout(), "\n{adapter}\n{:47} {:>10} {:>10} {:>8}\n{table}", "", "gpumem", "rival", "speed")?)
 }

@@ -2,7 +2,7 @@
 
 use criterion::Throughput;
 use gpumem::hardware::MIB;
-use gpumem::{Argument, DeviceBuffer, Gpu, Location, ManagedOptions, Options, Result, copy};
+use gpumem::{Argument, DeviceBuffer, Gpu, Location, ManagedOptions, Options, Result, Tuning, copy};
 
 use crate::{Duels, as_a_gpu, timed};
 
@@ -118,8 +118,44 @@ fn gathers(duels: &mut Duels, gpu: &Gpu) -> Result<()> {
     Ok(())
 }
 
+/// How long `run` keeps its caller, beside the whole of a launch that is four times the budget.
+fn time_to_return(duels: &mut Duels, gpu: &Gpu) -> Result<()> {
+    let kernel = gpu.kernel(include_str!("../../examples/saxpy.wgsl"))?;
+    let budget_bytes = gpu.managed_budget_bytes();
+    gpu.set_managed_budget(BYTES / 2)?;
+    let mut x = gpu.managed::<f32>(WORDS)?;
+    let mut y = gpu.managed::<f32>(WORDS)?;
+    x.fill(1.0)?;
+    let launch = kernel.launch().value("a", 2.0_f32).bind("x", &x).bind("y", &mut y).threads(WORDS);
+    let returning = || timed(|| launch.run().map(drop)).and_then(|time| gpu.synchronize().map(|()| time));
+    duels.timed_duel("managed", "run_returns", Throughput::Elements(1), returning, || timed(|| launch.run()?.wait()));
+    gpu.set_managed_budget(budget_bytes)
+}
+
+/// A kernel on mapped memory that cannot be imported, and a look at one element: shared, beside mirrored.
+fn unified(duels: &mut Duels) -> Result<()> {
+    let side = |tuning| {
+        let gpu = Gpu::open_with(&Options { tuning: Some(tuning), import_host_memory: false, ..Options::default() })?;
+        let kernel = gpu.kernel(include_str!("../../examples/saxpy.wgsl"))?;
+        let x = gpu.alloc::<f32>(WORDS)?;
+        let mut y = gpu.mapped::<f32>(WORDS)?;
+        Ok::<_, gpumem::Error>(move || {
+            timed(|| {
+                y.host_mut()?[0] = 1.0;
+                kernel.launch().value("a", 2.0_f32).bind("x", &x).bind("y", &mut y).threads(WORDS).run()?;
+                y.host().map(|elements| assert_eq!(elements[0], 1.0))
+            })
+        })
+    };
+    let (shared, mirrored) = (side(Tuning::Integrated)?, side(Tuning::Discrete)?);
+    duels.timed_duel("mapped_no_import", "shared", Throughput::BytesDecimal(BYTES), shared, mirrored);
+    Ok(())
+}
+
 pub fn all(duels: &mut Duels) -> Result<()> {
     let gpu = Gpu::open_with(&Options { pin_driver_threads: true, ..as_a_gpu() })?;
     streams(duels, &gpu)?;
-    gathers(duels, &gpu)
+    gathers(duels, &gpu)?;
+    time_to_return(duels, &gpu)?;
+    unified(duels)
 }

@@ -47,7 +47,7 @@ fn plain_download<T>(gpu: &Gpu, source: &wgpu::Buffer, read: impl FnOnce(&[u8]) 
     read(&staging.get_mapped_range(..).expect("it is mapped"))
 }
 
-fn transfers(duels: &mut Duels, gpu: &Gpu, route: &str, bytes: u64) -> Result<()> {
+fn transfers(duels: &mut Duels, gpu: &Gpu, device: &str, bytes: u64) -> Result<()> {
     let mut data = vec![0_u8; bytes as usize];
     fastrand::fill(&mut data);
     let mut ours = gpu.upload(&data)?;
@@ -60,8 +60,10 @@ fn transfers(duels: &mut Duels, gpu: &Gpu, route: &str, bytes: u64) -> Result<()
         finish(gpu, None);
     };
     plain_upload();
+    let up = ours.write(0, &data)?.name();
+    let down = ours.read(0, &mut existing)?.name();
     duels.duel(
-        &format!("upload{route}"),
+        &format!("upload{device} {up}"),
         &name,
         rate.clone(),
         || ours.write(0, &data).and_then(|_| gpu.synchronize()),
@@ -69,9 +71,21 @@ fn transfers(duels: &mut Duels, gpu: &Gpu, route: &str, bytes: u64) -> Result<()
     );
     let mut their_existing = data.clone();
     let plain = || plain_download(gpu, &theirs, |bytes| their_existing.copy_from_slice(bytes));
-    duels.duel(&format!("download{route}"), &name, rate.clone(), || ours.read(0, &mut existing).map(drop), plain);
+    duels.duel(
+        &format!("download{device} {down}"),
+        &name,
+        rate.clone(),
+        || ours.read(0, &mut existing).map(drop),
+        plain,
+    );
     let plain = || drop(black_box(plain_download(gpu, &theirs, <[u8]>::to_vec)));
-    duels.duel(&format!("download_vec{route}"), &name, rate, || ours.to_vec().map(|vec| drop(black_box(vec))), plain);
+    duels.duel(
+        &format!("download_vec{device} {down}"),
+        &name,
+        rate,
+        || ours.to_vec().map(|vec| drop(black_box(vec))),
+        plain,
+    );
     assert!(existing == data && their_existing == data && ours.to_vec()? == data);
     Ok(())
 }
