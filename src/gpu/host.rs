@@ -14,8 +14,9 @@ pub(crate) const IMPORT_ALIGNMENT: usize = 64 << 10;
 const HUGE_PAGE_BYTES: usize = 2 << 20;
 /// Asking the system costs more than a smaller allocation does.
 const CHECKED_FROM_BYTES: u64 = 64 * MIB;
-/// Below this, waking a thread costs more than it saves.
-const BYTES_A_THREAD: usize = 512 << 10;
+/// Below this, waking threads costs more than it saves.
+const LEAST_SHARED_BYTES: usize = 3 << 20;
+const BYTES_A_THREAD: usize = 1 << 20;
 /// Enough to fill a PCIe 5 link.
 const MAX_COPY_THREADS: usize = 8;
 
@@ -167,10 +168,10 @@ static COPIERS: LazyLock<Option<rayon::ThreadPool>> = LazyLock::new(|| {
 
 /// The pool, and the threads that pay for `bytes`, if that is more than this one.
 fn copiers_for(bytes: usize, busy_cores: usize) -> Option<(&'static rayon::ThreadPool, usize)> {
-    let useful = bytes / BYTES_A_THREAD;
     // A rayon worker that waits on another pool runs its own pool's jobs meanwhile, under our locks.
-    let pool = (useful > 1 && rayon::current_thread_index().is_none()).then(|| COPIERS.as_ref()).flatten()?;
-    let threads = useful.min((pool.current_num_threads() + 1).saturating_sub(busy_cores));
+    let pool =
+        (bytes >= LEAST_SHARED_BYTES && rayon::current_thread_index().is_none()).then(|| COPIERS.as_ref()).flatten()?;
+    let threads = (bytes / BYTES_A_THREAD).min((pool.current_num_threads() + 1).saturating_sub(busy_cores));
     (threads > 1).then_some((pool, threads))
 }
 

@@ -1,6 +1,7 @@
 //! Reused staging buffers, through which ordinary host memory reaches the GPU and comes back.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use parking_lot::Mutex;
 use wgpu::{BufferUsages, WriteOnly};
@@ -59,7 +60,7 @@ impl Gpu {
         let submission = self.submit(&[target.access(bytes, AccessKind::Overwrite)], |encoder| {
             encoder.copy_buffer_to_buffer(&slot.buffer, 0, target.buffer, target.offset_bytes, bytes);
         })?;
-        slot.busy_until = submission.ticket;
+        self.occupy(&mut slot, submission.ticket);
         self.return_slot(slot);
         Ok(())
     }
@@ -73,7 +74,7 @@ impl Gpu {
                 release_to_host(encoder, &slot.buffer);
             }
         })?;
-        slot.busy_until = submission.ticket;
+        self.occupy(&mut slot, submission.ticket);
         Ok(Arrival { slot, bytes, submission })
     }
 
@@ -112,6 +113,11 @@ impl Gpu {
             None => (self.create_buffer(capacity, copy | map)?, None),
         };
         Ok(Slot { buffer, pages, direction, busy_until: Ticket::default() })
+    }
+
+    fn occupy(&self, slot: &mut Slot, ticket: Ticket) {
+        slot.busy_until = ticket;
+        self.0.stream.last_staged.fetch_max(ticket.0, Ordering::Relaxed);
     }
 
     fn return_slot(&self, slot: Slot) {

@@ -9,6 +9,10 @@ use wgpu::wgc::device::{Device, WaitIdleError};
 use super::batch::Batch;
 use super::{Counter, Error, Gpu, Result, Submission, Ticket};
 
+/// About what a chunk of a staged copy takes. A thread that sleeps takes tens of microseconds to wake, which is why
+/// CUDA's waits spin too.
+const LONGEST_SPIN: Duration = Duration::from_millis(1);
+
 #[derive(Default)]
 pub(super) struct Stream {
     /// Held while submitting, so that batched writes keep their place in the order.
@@ -17,6 +21,7 @@ pub(super) struct Stream {
     /// When the submission that GL is running now began.
     sending_since: Mutex<Option<Instant>>,
     last_sent: AtomicU64,
+    pub(super) last_staged: AtomicU64,
     known_done: AtomicU64,
     /// The last work whose wait was counted as a round trip.
     counted_wait: AtomicU64,
@@ -77,6 +82,9 @@ impl Gpu {
         let must_be_idle = self.quirks().blocks_in_submit && self.timeout().is_some();
         loop {
             let last = self.last_sent();
+            if self.quirks().blocks_in_submit {
+                self.spin_for_copy(last)?;
+            }
             if must_be_idle {
                 self.wait(last)?;
             }
@@ -116,11 +124,28 @@ impl Gpu {
         self.0.stream.poll(&self.0.core_device, ticket, Some(Duration::ZERO))
     }
 
+    /// Stays awake for a moment, if `ticket` may be a chunk of a staged copy and a caller is waiting for it.
+    fn spin_for_copy(&self, ticket: Ticket) -> Result<()> {
+        if ticket.0 <= self.0.stream.last_staged.load(Ordering::Relaxed) && !super::tasks::is_in_task() {
+            let start = Instant::now();
+            while !self.is_done(ticket)? && start.elapsed() < LONGEST_SPIN {
+                std::thread::yield_now();
+            }
+        }
+        Ok(())
+    }
+
+    /// The host's cores that the driver is using now, which a copy should leave to it.
+    pub(crate) fn busy_cores(&self) -> usize {
+        usize::from(self.quirks().copies_on_host && matches!(self.is_done(self.last_sent()), Ok(false)))
+    }
+
     /// Waits for `ticket`. Faults of the work up to it are found, but left for whoever reads its results.
     pub(crate) fn wait(&self, ticket: Ticket) -> Result<()> {
         if ticket.0 > self.0.stream.counted_wait.fetch_max(ticket.0, Ordering::Relaxed) {
             self.count(Counter::RoundTrips, 1);
         }
+        self.spin_for_copy(ticket)?;
         self.wait_in_background(ticket)?;
         self.decide_verdicts(ticket);
         Ok(())

@@ -36,6 +36,7 @@ pub struct CudaFeature {
 
 pub(super) fn cuda_features(
     tuning: Tuning,
+    backend: wgpu::Backend,
     features: Features,
     limits: &wgpu::Limits,
     imports: bool,
@@ -47,6 +48,7 @@ pub(super) fn cuda_features(
             .checked_ilog2()
             .map_or(0, |bits| u64::from(limits.max_storage_buffers_per_shader_stage.saturating_sub(2)) << bits),
     );
+    let may_share = !tuning.has_bus() && matches!(backend, wgpu::Backend::Vulkan | wgpu::Backend::Metal);
     let absent_pages = if imports { "use absent pages in host memory" } else { "need all their pages on the GPU" };
     let on_gpu = |how: &str| match tuning.runs_on_cpu() {
         true => (Emulated, format!("{how}, in the CPU's ordinary memory")),
@@ -71,19 +73,19 @@ pub(super) fn cuda_features(
         ),
         (
             "Pinned memory",
-            either(
-                imports,
-                "PinnedBuffer is imported host memory",
-                "gpumem imports no host memory here, so copies are staged",
-            ),
+            match (imports, may_share) {
+                (true, _) => said(Native, "PinnedBuffer is imported host memory"),
+                (_, true) => said(Native, "PinnedBuffer is memory that both sides reach, if a self-test passes"),
+                _ => said(Emulated, "gpumem imports no host memory here, so copies are staged"),
+            },
         ),
         (
             "Mapped memory",
-            either(
-                imports,
-                "kernels use a MappedBuffer in place",
-                "kernels use a mirror, updated when the other side has written",
-            ),
+            match (imports, may_share) {
+                (true, _) => said(Native, "kernels use a MappedBuffer in place"),
+                (_, true) => said(Native, "kernels use a MappedBuffer in place, if a self-test passes"),
+                _ => said(Emulated, "kernels use a mirror, updated when the other side has written"),
+            },
         ),
         (
             "Managed memory",

@@ -64,6 +64,10 @@ pub(crate) struct Pending<R> {
     value: Arc<Mutex<Option<Result<R>>>>,
 }
 
+pub(super) fn is_in_task() -> bool {
+    CURRENT.get() != NO_TASK
+}
+
 fn thread_error(error: std::io::Error) -> Error {
     Error::OutOfMemory { what: format!("a thread ({error})") }
 }
@@ -127,7 +131,7 @@ impl Task {
     /// Gives its error, unless a caller has had that. Another task that meets it fails too, and leaves it to be had.
     pub(super) fn report(&self) -> Result<()> {
         let Some(Err(error)) = self.outcome.get() else { return Ok(()) };
-        let was_reported = self.is_reported.fetch_or(CURRENT.get() == NO_TASK, Ordering::Relaxed);
+        let was_reported = self.is_reported.fetch_or(!is_in_task(), Ordering::Relaxed);
         if was_reported { Ok(()) } else { Err(error.clone()) }
     }
 }

@@ -9,7 +9,7 @@ use std::sync::OnceLock;
 use serde::{Deserialize, Serialize};
 
 use super::{AdapterInfo, AdapterKind, Gpu};
-use crate::hardware::{KIB, MIB};
+use crate::hardware::MIB;
 
 /// The kind of adapter that probes, transfers, paging and reports are suited to.
 ///
@@ -68,15 +68,10 @@ impl Tuning {
         self.runs_on_cpu()
     }
 
-    /// The sizes that a staged copy's chunks may have. A bus needs megabytes a copy to reach its rate. A software
-    /// driver wants chunks to stay in cache, and waits for each submission before it takes the next.
+    /// The sizes that a staged copy's chunks may have. A smaller one takes less time than its submission does. A
+    /// software driver wants chunks to stay in cache.
     pub(crate) fn chunk_bytes(self) -> RangeInclusive<u64> {
-        if self.runs_on_cpu() { 4 * MIB..=4 * MIB } else { 512 * KIB..=8 * MIB }
-    }
-
-    /// The host's cores that the driver takes while it copies.
-    pub(crate) fn copying_cores(self) -> usize {
-        usize::from(self.runs_on_cpu())
+        if self.runs_on_cpu() { 4 * MIB..=4 * MIB } else { 4 * MIB..=8 * MIB }
     }
 
     /// Up to this many bindings, a paged load reads each and selects one. A CPU's vector lanes do that faster than
@@ -92,6 +87,8 @@ pub(crate) struct Quirks {
     pub(crate) may_cut_loops: bool,
     /// It takes a submission only once the last has run, and waits for that past any timeout.
     pub(crate) blocks_in_submit: bool,
+    /// It takes one of the host's cores while it copies.
+    pub(crate) copies_on_host: bool,
     /// It compiles a pipeline at its first dispatch.
     pub(crate) compiles_at_dispatch: bool,
     /// The answers of self-tests, each found when first needed.
@@ -105,6 +102,7 @@ impl Quirks {
         Self {
             may_cut_loops: is_cpu_driver,
             blocks_in_submit: is_cpu_driver,
+            copies_on_host: is_cpu_driver,
             compiles_at_dispatch: is_cpu_driver,
             cuts_loops: OnceLock::new(),
             host_atomics: OnceLock::new(),

@@ -232,7 +232,7 @@ impl HostMemory {
         let Some(mirror) = mirror.as_mut().filter(is_next) else { return };
         // SAFETY: the launch that wrote the mirror took `&mut`, and no borrow since has been given the pages.
         let target = unsafe { WriteOnly::new(self.pages.range(start_bytes, chunk.len() as u64)) };
-        host::copy(chunk, target, mirror.gpu.tuning().copying_cores());
+        host::copy(chunk, target, mirror.gpu.busy_cores());
         let fetched_bytes = start_bytes + chunk.len() as u64;
         mirror.age = if fetched_bytes == self.bytes { Age::Same } else { Age::Newer { fetched_bytes } };
     }

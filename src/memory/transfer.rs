@@ -19,7 +19,7 @@ pub(super) fn whole_words(offset_bytes: u64, bytes: u64) -> Range<u64> {
 
 /// Enough chunks to hide the first and last, each large enough to hide its submission.
 pub(super) fn chunk_bytes(gpu: &Gpu, bytes: u64) -> u64 {
-    const CHUNKS: u64 = 8;
+    const CHUNKS: u64 = 32;
     let allowed = gpu.tuning().chunk_bytes();
     (bytes / CHUNKS).next_power_of_two().clamp(*allowed.start(), *allowed.end())
 }
@@ -38,7 +38,7 @@ pub(super) fn upload(data: &[u8], target: BufferOffset<'_>, at_once: bool) -> Re
     }
     let mut next = target.advanced(body.start);
     for chunk in part(&body).chunks(chunk_bytes(gpu, bytes) as usize) {
-        gpu.stage_up(next, chunk.len() as u64, |slot| host::copy(chunk, slot, gpu.tuning().copying_cores()))?;
+        gpu.stage_up(next, chunk.len() as u64, |slot| host::copy(chunk, slot, gpu.busy_cores()))?;
         next = next.advanced(chunk.len() as u64);
     }
     Ok(())
@@ -121,8 +121,10 @@ impl Download {
 
     /// Shows the wanted bytes to `consume`, in order.
     pub(super) fn finish(&mut self, mut consume: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+        // A driver that holds up each submission until the last has run would otherwise keep the host idle at first.
+        let depth = if self.gpu.quirks().blocks_in_submit { 2 } else { DEPTH };
         loop {
-            self.queue(DEPTH)?;
+            self.queue(depth)?;
             let Some((arrival, wanted)) = self.queued.pop_front() else { return Ok(()) };
             if self.target.is_none() {
                 arrival.submission.finish(&self.gpu)?;
@@ -132,14 +134,11 @@ impl Download {
     }
 
     pub(super) fn finish_into(&mut self, mut target: WriteOnly<'_, [u8]>) -> Result<()> {
-        // Where all chunks are queued at once, a software driver soon finishes, and its core is free for full ones.
-        let is_brief =
-            (self.chunk_bytes..=DEPTH as u64 * self.chunk_bytes).contains(&(self.wanted.end - self.wanted.start));
-        let busy_cores = if is_brief { 0 } else { self.gpu.tuning().copying_cores() };
+        let gpu = self.gpu.clone();
         self.finish(|chunk| {
             let part;
             (part, target) = std::mem::take(&mut target).split_at(chunk.len());
-            host::copy(chunk, part, busy_cores);
+            host::copy(chunk, part, gpu.busy_cores());
             Ok(())
         })
     }

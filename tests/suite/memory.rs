@@ -83,7 +83,9 @@ fn pinned_memory_skips_staging_even_as_a_plain_slice() {
     for gpu in every_route() {
         let mut pinned = gpu.pinned::<u32>(1 << 16).unwrap();
         let mut device = gpu.alloc::<u32>(1 << 16).unwrap();
-        let expected = if gpu.imports_host_memory() { Route::Direct } else { Route::Staged };
+        let is_reached =
+            gpu.imports_host_memory() || (gpu.tuning() != Tuning::Discrete && gpu.info().backend == "Vulkan");
+        let expected = if is_reached { Route::Direct } else { Route::Staged };
         assert_eq!(copy(&pinned, &mut device).unwrap(), expected);
         assert_eq!(copy(pinned.host().unwrap(), &mut device).unwrap(), expected);
         assert_eq!(copy(&device, pinned.host_mut().unwrap()).unwrap(), expected);
