@@ -84,7 +84,7 @@ fn pinned_memory_skips_staging_even_as_a_plain_slice() {
         let mut pinned = gpu.pinned::<u32>(1 << 16).unwrap();
         let mut device = gpu.alloc::<u32>(1 << 16).unwrap();
         let is_reached =
-            gpu.imports_host_memory() || (gpu.tuning() != Tuning::Discrete && gpu.info().backend == "Vulkan");
+            gpu.imports_host_memory() || (gpu.tuning() != Tuning::Discrete && gpu.info().backend == "vulkan");
         let expected = if is_reached { Route::Direct } else { Route::Staged };
         assert_eq!(copy(&pinned, &mut device).unwrap(), expected);
         assert_eq!(copy(pinned.host().unwrap(), &mut device).unwrap(), expected);
