@@ -240,16 +240,19 @@ impl Comparison {
                 _ => None,
             },
         };
+        let profiles = match Vec::from_iter(results.iter().map(|runs| runs[0].report))[..] {
+            [Report::Profile(before), Report::Profile(after)] => Some((before, after)),
+            _ => None,
+        };
         Ok(Self {
             results: results.iter().map(compared).collect(),
             is_fleet,
             threshold,
             rows: sides.iter().map(|sides| row(sides, criteria)).collect(),
             warnings: warnings(&all_runs),
-            accesses: match Vec::from_iter(results.iter().map(|runs| runs[0].report))[..] {
-                [Report::Profile(before), Report::Profile(after)] => line_changes::between(before, after),
-                _ => Vec::new(),
-            },
+            accesses: profiles.map(|(before, after)| line_changes::between(before, after)).unwrap_or_default(),
+            fixed: profiles.map(|(before, after)| line_changes::findings_only_in(before, after)).unwrap_or_default(),
+            added: profiles.map(|(before, after)| line_changes::findings_only_in(after, before)).unwrap_or_default(),
         })
     }
 

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::gpu::AdapterInfo;
 use crate::probe::Map;
-use crate::profile::{Op, Position};
+use crate::profile::{Finding, Op, Position};
 
 /// Several results of one kind.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -24,6 +24,12 @@ pub struct Comparison {
     /// For two profiles: each access whose cost differs.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub accesses: Vec<AccessChange>,
+    /// For two profiles: the errors and advice that only the first has.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub fixed: Vec<Finding>,
+    /// Those that only the second has.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub added: Vec<Finding>,
 }
 
 /// One access in the source, in two profiles.

@@ -1,14 +1,19 @@
 //! How a comparison is shown.
 
+use std::path::Path;
+
 use serde_json::json;
 
 use super::compare::some_of;
 use super::compared::{Comparison, Row, Verdict};
 use super::csv::Tidy;
-use super::document::{Describe, Part, figure, table, word};
+use super::document::{Describe, Part, Tone, figure, table, toned_table, word};
+use super::line_changes;
 
 /// As many columns of figures as a terminal has room for.
 const MOST_COLUMNS: usize = 3;
+/// As wide as a figure with its unit.
+const LONGEST_COLUMN_NAME: usize = 12;
 
 impl Row {
     fn shown(&self, value: Option<f64>) -> String {
@@ -34,6 +39,23 @@ impl Row {
 }
 
 impl Comparison {
+    /// Its own name where all are short and differ, and otherwise its number.
+    fn column_name(&self, result: usize) -> String {
+        let names = Vec::from_iter(self.results.iter().map(|result| {
+            Path::new(&result.name)
+                .file_name()
+                .unwrap_or_default()
+                .to_string_lossy()
+                .trim_end_matches(".json")
+                .to_owned()
+        }));
+        let is_telling = |name: &String| {
+            (1..=LONGEST_COLUMN_NAME).contains(&name.chars().count())
+                && names.iter().filter(|other| *other == name).count() == 1
+        };
+        if names.iter().all(is_telling) { names[result].clone() } else { format!("#{}", result + 1) }
+    }
+
     /// The first result, and beside it some of the others.
     fn side_by_side(&self, others: &[usize]) -> Part {
         let is_pair = self.results.len() == 2;
@@ -49,14 +71,20 @@ impl Comparison {
                 ]);
                 cells.extend(is_pair.then(|| word(verdict)));
             }
-            cells
+            let has = |verdict| others.iter().any(|result| row.verdicts.get(*result) == Some(&verdict));
+            let tone = match (has(Verdict::Worse), has(Verdict::Better)) {
+                (true, _) => Tone::Bad,
+                (_, true) => Tone::Good,
+                _ => Tone::Plain,
+            };
+            (tone, cells)
         };
         let names = others
             .iter()
-            .flat_map(|result| [format!("#{}", result + 1), "Ratio".into()])
+            .flat_map(|result| [self.column_name(*result), "Ratio".into()])
             .chain(is_pair.then(|| "Verdict".into()));
-        let header: Vec<String> = ["Figure".into(), "#1".into()].into_iter().chain(names).collect();
-        table(&Vec::from_iter(header.iter().map(String::as_str)), 1, self.rows.iter().map(cells))
+        let header: Vec<String> = ["Figure".into(), self.column_name(0)].into_iter().chain(names).collect();
+        toned_table(&Vec::from_iter(header.iter().map(String::as_str)), 1, self.rows.iter().map(cells))
     }
 
     fn spread(&self) -> Part {
@@ -98,6 +126,8 @@ impl Comparison {
             parts.extend(
                 self.results.first().filter(|_| self.is_fleet).map(|first| Part::Note(first.adapter.to_string())),
             );
+            let names = Vec::from_iter(self.results.iter().map(|result| result.name.as_str()));
+            parts.push(Part::Fold { summary: "Results".into(), parts: vec![Part::Note(names.join(", "))] });
             parts.push(self.spread());
         } else {
             let named = self
@@ -116,7 +146,9 @@ impl Comparison {
             }
         }
         parts.extend(flags.iter().map(|(flag, ids)| Part::Note(format!("† {}: {flag}.", some_of(ids)))));
-        parts.extend(super::line_changes::parts(&self.accesses));
+        parts.extend(line_changes::finding_parts("Findings fixed", Tone::Good, &self.fixed));
+        parts.extend(line_changes::finding_parts("Findings added", Tone::Bad, &self.added));
+        parts.extend(line_changes::parts(&self.accesses));
         let has = |verdict| self.rows.iter().any(|row| row.verdicts.contains(&verdict));
         let is_one_adapter =
             self.results.windows(2).all(|pair| pair[0].adapter.to_string() == pair[1].adapter.to_string());
@@ -134,7 +166,13 @@ impl Comparison {
         parts.push(Part::Bullets(
             [self.warnings.clone(), self.standing_out(Verdict::Worse), self.standing_out(Verdict::Better)].concat(),
         ));
-        parts.push(Part::Paragraph(summary.into()));
+        let tone = match (has(Verdict::Worse), has(Verdict::Unclear) || !self.added.is_empty()) {
+            _ if !is_one_adapter => Tone::Plain,
+            (true, _) => Tone::Bad,
+            (_, true) => Tone::Fair,
+            _ => Tone::Good,
+        };
+        parts.push(Part::Verdict(tone, summary.into()));
         parts
     }
 }
@@ -149,7 +187,10 @@ impl Describe for Comparison {
             Vec::from_iter(self.results.iter().filter_map(|result| Some((result.name.as_str(), result.map.as_ref()?))));
         let charts = super::curves::charts(&maps).into_iter().map(Part::Chart);
         let heading = (!maps.is_empty()).then(|| Part::Heading("Curves".into()));
-        self.parts_in(usize::MAX).into_iter().chain(heading).chain(charts).collect()
+        let mut parts = self.parts_in(usize::MAX);
+        // A page is read from its top, so the verdict comes first.
+        parts[1..].rotate_right(1);
+        parts.into_iter().chain(heading).chain(charts).collect()
     }
 
     fn tidy(&self) -> Tidy {

@@ -3,7 +3,7 @@
 use super::csv::Tidy;
 use crate::gpu::{AdapterInfo, Tuning};
 use crate::probe::levels::Cache;
-use crate::profile::{Finding, SourceLine};
+use crate::profile::{Finding, Severity, SourceLine};
 
 /// What one kind of result says.
 pub(super) trait Describe {
@@ -26,7 +26,18 @@ pub(super) enum Part {
     Paragraph(String),
     /// An aside, in fainter type.
     Note(String),
+    /// The answer to the reader's question.
+    Verdict(Tone, String),
     Bullets(Vec<String>),
+    /// What to do, in order.
+    Steps(Vec<Step>),
+    /// On a page, closed until it is asked for.
+    Fold {
+        summary: String,
+        parts: Vec<Part>,
+    },
+    /// The way of loads through the hierarchy.
+    Flow(Vec<Stage>),
     Table(Table),
     /// Bytes and latency, with each cache's end marked.
     LatencyPlot {
@@ -39,12 +50,57 @@ pub(super) enum Part {
     Diagram(Vec<super::ladder::Rung>),
     Timeline(crate::gpu::Timeline),
     /// Source code, with remarks on some of its lines.
-    Listing(Vec<ListedLine>),
+    Listing {
+        lines: Vec<ListedLine>,
+        /// Whether a page holds the stretches without remarks, to unfold. A program's would be too many.
+        folded_lines_are_kept: bool,
+    },
     /// A finding, and the lines that it points to.
     Diagnostic {
+        /// Its place in the profile, by which steps and lines link to it.
+        index: usize,
         finding: Box<Finding>,
         excerpts: String,
     },
+}
+
+/// Which colour something takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Tone {
+    Plain,
+    Good,
+    Fair,
+    Bad,
+}
+
+impl Tone {
+    pub(super) fn of(severity: Severity) -> Self {
+        match severity {
+            Severity::Error => Self::Bad,
+            Severity::Advice => Self::Fair,
+            Severity::Note => Self::Plain,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Step {
+    pub(super) finding: usize,
+    pub(super) tone: Tone,
+    pub(super) text: String,
+}
+
+/// One level of the hierarchy.
+#[derive(Clone, Debug)]
+pub(super) struct Stage {
+    pub(super) name: &'static str,
+    /// What loads ask of it.
+    pub(super) read_bytes: u64,
+    /// The share of that which it holds, if it is a cache.
+    pub(super) hit_share: Option<f64>,
+    /// The time that it would take alone, over the kernel's.
+    pub(super) busy_share: f64,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -69,7 +125,9 @@ pub(super) struct Line {
 #[derive(Clone, Debug)]
 pub(super) struct ListedLine {
     pub(super) line: SourceLine,
-    pub(super) remarks: Vec<String>,
+    pub(super) remarks: Vec<(Tone, String)>,
+    /// Those that point here, by their places in the profile.
+    pub(super) findings: Vec<usize>,
     /// Its bytes moved over those of the busiest line.
     pub(super) heat: f64,
 }
@@ -80,11 +138,26 @@ pub(super) struct Table {
     /// How many columns are flush left; the rest hold figures.
     pub(super) left: usize,
     pub(super) rows: Vec<Vec<String>>,
+    /// By row.
+    pub(super) tones: Vec<Tone>,
 }
 
 pub(super) fn table<R: Into<Vec<String>>>(header: &[&str], left: usize, rows: impl IntoIterator<Item = R>) -> Part {
+    toned_table(header, left, rows.into_iter().map(|row| (Tone::Plain, row)))
+}
+
+pub(super) fn toned_table<R: Into<Vec<String>>>(
+    header: &[&str],
+    left: usize,
+    rows: impl Iterator<Item = (Tone, R)>,
+) -> Part {
     let header = header.iter().map(ToString::to_string).collect();
-    Part::Table(Table { header, left, rows: rows.into_iter().map(Into::into).collect() })
+    let (tones, rows) = rows.map(|(tone, row)| (tone, row.into())).unzip();
+    Part::Table(Table { header, left, rows, tones })
+}
+
+pub(super) fn percent(share: f64) -> String {
+    format!("{:.0}%", 100.0 * share)
 }
 
 /// A warning, where a result was taken under another kind of adapter's tuning.

@@ -69,14 +69,15 @@ impl Describe for Map {
         parts
     }
 
-    /// The diagram first, and after the screen's parts every curve and figure.
+    /// A diagram in place of the ladder, then every curve, and the details folded away.
     fn page(&self) -> Vec<Part> {
         let mut parts = self.parts();
         parts.retain(|part| {
             !matches!(part, Part::LatencyPlot { .. }) && !matches!(part, Part::Heading(title) if title == CURVE_TITLE)
         });
-        let ladder = parts.iter().position(|part| matches!(part, Part::Table(_))).unwrap_or(parts.len());
-        parts.insert(ladder, Part::Diagram(rungs(self)));
+        if let Some(ladder) = parts.iter_mut().find(|part| matches!(part, Part::Table(_))) {
+            *ladder = Part::Diagram(rungs(self));
+        }
         parts.push(Part::Heading("Curves".into()));
         parts.extend(super::curves::charts(&[("", self)]).into_iter().map(Part::Chart));
         let conclusion = |c: &Conclusion| {
@@ -94,15 +95,13 @@ impl Describe for Map {
                 word(clock),
             ]
         };
+        let conclusions = table(&["Id", "Value"], 1, self.conclusions.iter().map(conclusion));
+        let header = ["Id", "Method", "Value", "Interval", "Samples", "Clock"];
+        let measurements = table(&header, 2, self.measurements.iter().map(measurement));
         parts.extend([
-            Part::Heading("Conclusions".into()),
-            table(&["Id", "Value"], 1, self.conclusions.iter().map(conclusion)),
-            Part::Heading("All figures".into()),
-            table(
-                &["Id", "Method", "Value", "Interval", "Samples", "Clock"],
-                2,
-                self.measurements.iter().map(measurement),
-            ),
+            Part::Heading("By id, as in the JSON".into()),
+            Part::Fold { summary: "Conclusions".into(), parts: vec![conclusions] },
+            Part::Fold { summary: "Measurements, with their intervals".into(), parts: vec![measurements] },
         ]);
         parts
     }

@@ -1,9 +1,10 @@
-//! What changed between two profiles, access by access.
+//! What changed between two profiles: their accesses and their findings.
 
 use super::compared::{AccessChange, AccessCost};
-use super::document::{Part, table, word};
+use super::document::{Part, Tone, table, toned_table, word};
+use super::profile::scaled;
 use crate::hardware::{Bytes, significant};
-use crate::profile::{Profile, Site};
+use crate::profile::{Finding, Profile, Severity, Site};
 
 /// An access, with the text of its line.
 struct Placed<'a> {
@@ -17,9 +18,7 @@ fn placed<'a>(profile: &'a Profile) -> Vec<Option<Placed<'a>>> {
         let Site { kernel, position, counts, .. } = site;
         let line = profile.source.iter().find(|line| line.line == position.line && line.file == position.file);
         let kernel = profile.kernels.iter().find(|known| known.name == *kernel)?;
-        let scale = kernel.workgroups_launched as f64 / kernel.workgroups_traced.max(1) as f64;
-        let [requests, moved_bytes] =
-            [counts.requests, counts.moved_bytes].map(|count| (count as f64 * scale).round() as u64);
+        let [requests, moved_bytes] = [counts.requests, counts.moved_bytes].map(|count| scaled(count, kernel));
         let cost = AccessCost { position: position.clone(), requests, moved_bytes };
         Some(Placed { site, text: line.map_or("", |line| line.text.trim()), cost })
     };
@@ -56,6 +55,28 @@ pub(super) fn between(before: &Profile, after: &Profile) -> Vec<AccessChange> {
     pairs.into_iter().filter_map(change).collect()
 }
 
+/// The errors and advice of `profile` that `other` lacks. Lines move, so one of the same rule and variable is the same.
+pub(super) fn findings_only_in(profile: &Profile, other: &Profile) -> Vec<Finding> {
+    let matters = |finding: &&Finding| finding.severity != Severity::Note;
+    let mut others = Vec::from_iter(other.findings.iter().filter(matters));
+    let is_new = |finding: &&Finding| {
+        let key = (finding.rule, &finding.variable, &finding.kernel);
+        let partner = others.iter().position(|other| (other.rule, &other.variable, &other.kernel) == key);
+        partner.map(|index| others.swap_remove(index)).is_none()
+    };
+    profile.findings.iter().filter(matters).filter(is_new).cloned().collect()
+}
+
+pub(super) fn finding_parts(heading: &str, tone: Tone, findings: &[Finding]) -> Vec<Part> {
+    let row = |finding: &Finding| {
+        let place = format!("{}:{}", finding.position.file, finding.position.line);
+        [word(finding.severity), word(finding.rule), finding.variable.clone().unwrap_or_default(), place]
+    };
+    let rows = findings.iter().map(|finding| (tone, row(finding)));
+    let parts = [Part::Heading(heading.into()), toned_table(&["Severity", "Rule", "Variable", "At"], 4, rows)];
+    if findings.is_empty() { Vec::new() } else { parts.into() }
+}
+
 pub(super) fn parts(changes: &[AccessChange]) -> Vec<Part> {
     if changes.is_empty() {
         return Vec::new();
@@ -76,6 +97,12 @@ pub(super) fn parts(changes: &[AccessChange]) -> Vec<Part> {
             }),
         ]
     };
+    let terms = "A request is one access by a warp. Moved is what is fetched to serve them, before any cache, and Ratio \
+        is that after over that before. All are of the whole launch.";
     let header = ["Access", "Line", "Requests", "Moved", "Ratio"];
-    vec![Part::Heading("Accesses that changed".into()), table(&header, 1, changes.iter().map(row))]
+    vec![
+        Part::Heading("Accesses that changed".into()),
+        table(&header, 1, changes.iter().map(row)),
+        Part::Note(terms.into()),
+    ]
 }

@@ -18,7 +18,7 @@ fn code(text: &str) -> String {
     printable(&text.replace('\t', " ")).lines().map(|line| format!("    {line}")).collect::<Vec<_>>().join("\n")
 }
 
-fn tabulate(Table { header, left, rows }: &Table) -> String {
+fn tabulate(Table { header, left, rows, .. }: &Table) -> String {
     let line =
         |cells: &Vec<String>| format!("| {} |", cells.iter().map(|cell| escaped(cell)).collect::<Vec<_>>().join(" | "));
     let rule: String = (0..header.len()).map(|column| if column < *left { "---|" } else { "--:|" }).collect();
@@ -31,11 +31,15 @@ pub(super) fn render(parts: &[Part]) -> String {
         Part::Heading(title) => format!("### {}", escaped(title)),
         Part::Paragraph(text) | Part::Note(text) => escaped(text),
         Part::Bullets(items) => items.iter().map(|item| format!("- {}", escaped(item))).collect::<Vec<_>>().join("\n"),
+        Part::Verdict(_, text) => format!("**{}**", escaped(text)),
+        Part::Steps(steps) => Vec::from_iter(steps.iter().map(|step| format!("1. {}", escaped(&step.text)))).join("\n"),
+        Part::Fold { summary, parts } => format!("### {}\n\n{}", escaped(summary), render(parts).trim_end()),
+        Part::Flow(stages) => escaped(&super::text::flow(stages)),
         Part::Table(table) if !table.rows.is_empty() => tabulate(table),
-        Part::LatencyPlot { .. } | Part::Listing(_) => {
+        Part::LatencyPlot { .. } | Part::Listing { .. } => {
             code(&anstream::adapter::strip_str(&super::text::render(std::slice::from_ref(part))).to_string())
         }
-        Part::Diagnostic { finding, excerpts } => {
+        Part::Diagnostic { finding, excerpts, .. } => {
             let fix = finding.fix.as_ref().map_or_else(String::new, |fix| format!("\n\nFix: {}", escaped(fix)));
             format!(
                 "**{}: {}.** {}\n\n{}{fix}",

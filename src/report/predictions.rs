@@ -1,6 +1,6 @@
 //! How predictions, and the GPUs that they are for, are shown.
 
-use super::document::{Chart, Line, Part, table, times};
+use super::document::{Chart, Line, Part, Stage, percent, table, times};
 use super::text;
 use crate::hardware::{Bytes, GpuModel, Seconds, significant};
 use crate::model::{CacheFigures, CacheState, Prediction, Unit};
@@ -23,10 +23,6 @@ pub(super) fn unit_name(unit: Unit) -> &'static str {
         Unit::Latency => "latency",
         Unit::Launch => "launch",
     }
-}
-
-fn percent(share: f64) -> String {
-    format!("{:.0}%", 100.0 * share)
 }
 
 pub(super) fn error_note(mean_error: f64) -> String {
@@ -106,8 +102,25 @@ fn roofline(prediction: &Prediction) -> Option<Part> {
     }))
 }
 
-/// For one kernel.
-pub(super) fn parts(predictions: &[Prediction]) -> Vec<Part> {
+fn flow(prediction: &Prediction) -> Option<Part> {
+    let figures = &prediction.figures;
+    let stage = |unit: Unit, read_bytes, hit_share| {
+        let busy_share = prediction.units.iter().find(|own| own.unit == unit).map_or(0.0, |own| own.share);
+        Stage { name: unit_name(unit), read_bytes, hit_share, busy_share }
+    };
+    let mut stages = vec![
+        stage(Unit::L1, figures.l1_read_bytes, figures.l1_hit),
+        stage(Unit::L2, figures.l2_read_bytes, figures.l2_hit),
+    ];
+    if prediction.units.iter().any(|own| own.unit == Unit::L3) {
+        stages.push(stage(Unit::L3, figures.l2_missed_bytes, None));
+    }
+    stages.push(stage(Unit::Dram, figures.dram_read_bytes, None));
+    stages.iter().any(|stage| stage.read_bytes > 0).then_some(Part::Flow(stages))
+}
+
+/// For one kernel. With `explains`, its terms are explained.
+pub(super) fn parts(predictions: &[Prediction], explains: bool) -> Vec<Part> {
     let Some(first) = predictions.first() else { return Vec::new() };
     let row = |Prediction { gpu, seconds, bottleneck, figures, .. }: &Prediction| {
         let [l1_hit, l2_hit] = [figures.l1_hit, figures.l2_hit].map(|hit| hit.map_or("–".into(), percent));
@@ -116,12 +129,23 @@ pub(super) fn parts(predictions: &[Prediction]) -> Vec<Part> {
     };
     let header = ["Predicted on", "Limit", "Time", "L1 hits", "L2 hits", "DRAM read", "Written"];
     let caches = if first.caches == CacheState::Cold { "empty" } else { "warm" };
-    let mut parts = vec![
-        table(&header, 2, predictions.iter().map(row)),
-        Part::Note(format!("{} Each launch starts with {caches} caches.", error_note(first.mean_error))),
-        Part::Bullets(predictions.iter().map(details).collect()),
-    ];
+    let mut parts = Vec::from_iter(flow(first));
+    if !parts.is_empty() && explains {
+        parts.push(Part::Note(format!(
+            "What loads ask of each level, predicted on {}. Hits are the share that a cache holds.",
+            first.gpu
+        )));
+    }
     parts.extend(predictions.iter().filter_map(roofline));
+    parts.push(table(&header, 2, predictions.iter().map(row)));
+    parts.extend(explains.then(|| {
+        Part::Note(format!(
+            "{} Each launch starts with {caches} caches. Limit is the unit that is busy for longest, and a unit's share \
+             is the time that it would take alone, over the kernel's.",
+            error_note(first.mean_error)
+        ))
+    }));
+    parts.push(Part::Bullets(predictions.iter().map(details).collect()));
     parts
 }
 

@@ -1,6 +1,6 @@
 //! A captured program: its table of kernels, what was left out, and its replay.
 
-use super::document::{Part, table};
+use super::document::{Part, percent, table};
 use super::predictions::{error_note, unit_name};
 use super::text;
 use crate::hardware::Seconds;
@@ -26,10 +26,28 @@ fn has_untimed_calls(kernel: &KernelSummary) -> bool {
     kernel.coverage.is_some_and(|coverage| coverage.timed_calls.round() < kernel.calls as f64)
 }
 
+/// Of all kernels, and whether that is measured.
+fn total_seconds(profile: &Profile) -> (f64, bool) {
+    let is_measured = profile.kernels.iter().any(|kernel| kernel.seconds.is_some());
+    (profile.kernels.iter().filter_map(|kernel| kernel.telling_seconds(is_measured)).sum(), is_measured)
+}
+
+/// Which kernel takes most of the time, and why.
+pub(super) fn slowest(profile: &Profile) -> Option<Part> {
+    let (total, is_measured) = total_seconds(profile);
+    let kernel = profile.kernels.first()?;
+    let share = percent(kernel.telling_seconds(is_measured)? / total);
+    let how = if is_measured { "measured" } else { "predicted" };
+    let mut text = format!("{} takes {share} of the {how} {}.", kernel.name, Seconds(total));
+    if let Some(prediction) = kernel.predictions.first() {
+        text += &format!(" Its predicted limit on {} is {}.", prediction.gpu, unit_name(prediction.bottleneck));
+    }
+    Some(Part::Paragraph(text))
+}
+
 /// nvprof's table.
 pub(super) fn kernel_table(profile: &Profile) -> Vec<Part> {
-    let is_measured = profile.kernels.iter().any(|kernel| kernel.seconds.is_some());
-    let total: f64 = profile.kernels.iter().filter_map(|kernel| kernel.telling_seconds(is_measured)).sum();
+    let (total, is_measured) = total_seconds(profile);
     let row = |kernel: &KernelSummary| {
         let seconds = kernel.telling_seconds(is_measured);
         let at_least = if has_untimed_calls(kernel) { "≥ " } else { "" };
@@ -78,12 +96,12 @@ pub(super) fn coverage(profile: &Profile, program: &CapturedProgram) -> String {
     match unchecked_kernels {
         _ if checked == calls => "Every call was checked.".into(),
         0 if program.left_out.is_empty() && checked == program.dispatches_kept => format!(
-            "{checked} of {calls} calls were checked: the others repeat their grids and sizes, on other data, and need a \
+            "Only {checked} of {calls} calls were checked: the others repeat their grids and sizes, on other data, and need a \
              capture with --all."
         ),
-        0 => format!("{checked} of {calls} calls were checked."),
+        0 => format!("Only {checked} of {calls} calls were checked."),
         count => {
-            format!("{checked} of {calls} calls were checked, and nothing of {}.", counted(count as u64, "kernel"))
+            format!("Only {checked} of {calls} calls were checked, and nothing of {}.", counted(count as u64, "kernel"))
         }
     }
 }

@@ -1,11 +1,12 @@
 //! A report for an 80-column terminal.
 
-use anstyle::AnsiColor;
+use anstyle::{AnsiColor, Style};
 use comfy_table::{CellAlignment, ColumnConstraint, ContentArrangement, presets};
 
-use super::document::{ListedLine, Part, Table, word};
+use super::document::{ListedLine, Part, Stage, Step, Table, Tone, percent, word};
 use super::plot::latency_plot;
 use super::terminal::{WIDTH, bold, dim, printable, styled};
+use crate::hardware::Bytes;
 use crate::profile::{Finding, Severity};
 
 /// Spaces between the columns of a table.
@@ -21,8 +22,12 @@ pub(super) fn render(parts: &[Part]) -> String {
             Part::Note(note) => dim(&wrapped("", note)),
             Part::Bullets(items) => items.iter().map(|item| wrapped("- ", item)).collect::<Vec<_>>().join("\n"),
             Part::Chart(_) | Part::Diagram(_) | Part::Timeline(_) => String::new(),
-            Part::Listing(lines) => listing(lines),
-            Part::Diagnostic { finding, excerpts } => diagnostic(finding, excerpts),
+            Part::Verdict(tone, words) => styled(style_of(*tone).bold(), &wrapped("", words)),
+            Part::Steps(steps) => numbered(steps),
+            Part::Fold { summary, parts } => format!("{}\n{}", bold(&wrapped("", summary)), render(parts)),
+            Part::Flow(stages) => wrapped("", &flow(stages)),
+            Part::Listing { lines, .. } => listing(lines),
+            Part::Diagnostic { finding, excerpts, .. } => diagnostic(finding, excerpts),
             Part::Table(table) => aligned(table),
             Part::LatencyPlot { points, caches, unit } => latency_plot(points, caches, &printable(unit)),
         };
@@ -34,13 +39,37 @@ pub(super) fn render(parts: &[Part]) -> String {
     text
 }
 
+fn style_of(tone: Tone) -> Style {
+    match tone {
+        Tone::Plain => Style::new(),
+        Tone::Good => AnsiColor::Green.on_default(),
+        Tone::Fair => AnsiColor::Yellow.on_default(),
+        Tone::Bad => AnsiColor::Red.on_default(),
+    }
+}
+
+fn numbered(steps: &[Step]) -> String {
+    Vec::from_iter(steps.iter().zip(1..).map(|(step, number)| wrapped(&format!("{number}. "), &step.text))).join("\n")
+}
+
+pub(super) fn flow(stages: &[Stage]) -> String {
+    let show = |stage: &Stage| {
+        let hits = stage.hit_share.map(|share| format!(" ({} hits)", percent(share))).unwrap_or_default();
+        format!("{} of {}{hits}", Bytes(stage.read_bytes), stage.name)
+    };
+    Vec::from_iter(stages.iter().map(show)).join(" → ")
+}
+
 /// Only the lines that have remarks, each file under its name.
 fn listing(lines: &[ListedLine]) -> String {
     let remarked: Vec<&ListedLine> = lines.iter().filter(|listed| !listed.remarks.is_empty()).collect();
     let show = |listed: &&ListedLine| {
         let code: String = printable(&listed.line.text.trim().replace('\t', " ")).chars().take(WIDTH - 8).collect();
-        let remarks: String =
-            listed.remarks.iter().map(|remark| format!("{}\n", dim(&wrapped("        ", remark)))).collect();
+        let show_remark = |(tone, remark): &(Tone, String)| {
+            let style = if *tone == Tone::Plain { Style::new().dimmed() } else { style_of(*tone) };
+            styled(style, &wrapped("        ", remark)) + "\n"
+        };
+        let remarks: String = listed.remarks.iter().map(show_remark).collect();
         format!("{:>5} | {code}\n{remarks}", listed.line.line)
     };
     let file = |lines: &[&ListedLine]| {
@@ -94,5 +123,9 @@ fn aligned(table: &Table) -> String {
     }
     let text = drawn.trim_fmt();
     let (header, rows) = text.split_once('\n').unwrap_or_default();
-    format!("{}\n{rows}", bold(header))
+    // Where a row wraps, lines and rows no longer pair up.
+    let are_paired = rows.lines().count() == table.tones.len();
+    let tone = |index: usize| if are_paired { table.tones[index] } else { Tone::Plain };
+    let rows = Vec::from_iter(rows.lines().enumerate().map(|(index, row)| styled(style_of(tone(index)), row)));
+    format!("{}\n{}", bold(header), rows.join("\n"))
 }

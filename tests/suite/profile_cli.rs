@@ -67,3 +67,43 @@ fn passes_give_one_report_and_the_outputs_of_a_plain_run() {
     );
     assert_eq!(serde_json::from_slice::<Vec<f32>>(&folder.read("z.json")).unwrap()[..3], [0.0, 20.0, 40.0]);
 }
+
+#[test]
+fn a_report_opens_with_its_answer_and_links_lines_to_findings() {
+    let folder = folder();
+    let text = folder.run(&format!("{TILED} --html p.html")).ok().out;
+    let opening = Vec::from_iter(text.lines().take(10)).join("\n");
+    assert_says(&opening, &["tiled", "Errors: 0", "limited by", "1. bank-conflict in `tile` (line 31"]);
+    assert!(!text.contains("constant load n"), "{text}");
+    let page = String::from_utf8(folder.read("p.html")).unwrap();
+    assert_says(&page, &["<h1>tiled</h1>", "href=\"#line0\"", "remark bad\">↳ shared load", "remark good\">↳ global"]);
+    for link in page.split("href=\"#").skip(1) {
+        assert_says(&page, &[&format!("id=\"{}\"", link.split('"').next().unwrap())]);
+    }
+}
+
+#[test]
+fn counts_from_a_sample_are_shown_for_the_whole_launch() {
+    let sampled = crate::support::edited("profile", |profile| {
+        let kernel = &mut profile["kernels"][0];
+        kernel["workgroups_launched"] = (1000 * kernel["workgroups_traced"].as_u64().unwrap()).into();
+        profile["sites"][0]["requests"] = 77.into();
+    });
+    let text = Folder::new().with("p.json", sampled).run("report p.json").ok().out;
+    assert_says(&text, &["77000 ×", "scaled up"]);
+}
+
+#[test]
+fn a_comparison_names_the_findings_fixed_and_added() {
+    let folder = folder();
+    folder.run(&format!("{TILED} --json before.json")).ok();
+    folder.run(&format!("{TILED} --set PITCH=33 --json after.json")).ok();
+    let rules = |files: &str, side: &str| {
+        let json = folder.run(&format!("compare {files} --json -")).json();
+        Vec::from_iter(json[side].as_array().into_iter().flatten().map(|finding| finding["rule"].clone()))
+    };
+    assert_eq!(rules("before.json after.json", "fixed"), ["bank-conflict"]);
+    assert_eq!(rules("after.json before.json", "added"), ["bank-conflict"]);
+    assert!(rules("before.json after.json", "added").is_empty());
+    assert_says(&folder.run("compare before.json after.json").out, &["Findings fixed", "before  ", "after  "]);
+}

@@ -1,17 +1,17 @@
 //! A report as one HTML file. It has no script and loads nothing, and maud escapes all text.
 
 mod chart;
+mod listing;
 mod pictures;
 
 use maud::{DOCTYPE, Html, html};
 
-use super::document::{Chart, Line, ListedLine, Part, Table, word};
+use super::document::{Chart, Line, Part, Step, Table, Tone, word};
 use super::printable;
 use crate::profile::{Finding, Severity};
 
 pub(super) fn render(parts: &[Part], footer: &str) -> String {
     let title = parts.iter().find_map(|part| if let Part::Title(title) = part { Some(title.as_str()) } else { None });
-    let is_chart = |part: &Part| matches!(part, Part::Chart(_) | Part::LatencyPlot { .. });
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -24,14 +24,21 @@ pub(super) fn render(parts: &[Part], footer: &str) -> String {
                 style { (Html::from_already_escaped_const(include_str!("style.css"))) }
             }
             body {
-                @for run in parts.chunk_by(|a, b| is_chart(a) && is_chart(b)) {
-                    @if is_chart(&run[0]) { .charts { @for part in run { (show(part)) } } } @else { (show(&run[0])) }
-                }
+                (show_all(parts))
                 footer { (footer) }
             }
         }
     };
     printable(&page.into_string().replace('\t', "    "))
+}
+
+fn show_all(parts: &[Part]) -> Html {
+    let is_chart = |part: &Part| matches!(part, Part::Chart(_) | Part::LatencyPlot { .. });
+    html! {
+        @for run in parts.chunk_by(|a, b| is_chart(a) && is_chart(b)) {
+            @if is_chart(&run[0]) { .charts { @for part in run { (show(part)) } } } @else { (show(&run[0])) }
+        }
+    }
 }
 
 fn show(part: &Part) -> Html {
@@ -54,35 +61,25 @@ fn show(part: &Part) -> Html {
         }),
         Part::Diagram(rungs) => pictures::diagram(rungs),
         Part::Timeline(timeline) => pictures::timeline(timeline),
-        Part::Listing(lines) => listing(lines),
-        Part::Diagnostic { finding, excerpts } => diagnostic(finding, excerpts),
+        Part::Verdict(tone, text) => html! { p class={ "verdict " (word(tone)) } { (text) } },
+        Part::Steps(steps) => html! {
+            ol.steps { @for Step { finding, tone, text } in steps {
+                li class=(word(tone)) { (with_code(text)) " " a href={ "#finding" (finding) } { "Details" } }
+            } }
+        },
+        Part::Fold { summary, parts } => html! { details.fold { summary { (summary) } (show_all(parts)) } },
+        Part::Flow(stages) => pictures::flow(stages),
+        Part::Listing { lines, folded_lines_are_kept } => listing::draw(lines, *folded_lines_are_kept),
+        Part::Diagnostic { index, finding, excerpts } => diagnostic(*index, finding, excerpts),
     }
 }
 
-fn tabulate(Table { header, left, rows }: &Table) -> Html {
+fn tabulate(Table { header, left, rows, tones }: &Table) -> Html {
     html! {
         @if !rows.is_empty() {
             .scroll { table {
                 thead { tr { @for (column, name) in header.iter().enumerate() { th.figure[column >= *left] { (name) } } } }
-                tbody { @for row in rows { tr { @for (column, cell) in row.iter().enumerate() { td.figure[column >= *left] { (cell) } } } } }
-            } }
-        }
-    }
-}
-
-fn listing(lines: &[ListedLine]) -> Html {
-    html! {
-        @for file in lines.chunk_by(|a, b| a.line.file == b.line.file) {
-            .scroll { table.listing {
-                tr { th colspan="3" { (file[0].line.file) } }
-                @for ListedLine { line, remarks, heat } in file {
-                    @let indent = &line.text[..line.text.len() - line.text.trim_start().len()];
-                    tr.hot[!remarks.is_empty()] {
-                        td { (line.line) }
-                        td { @if !remarks.is_empty() { .heat style={ "width:" (format!("{:.0}", heat * 100.0)) "%" } title="Bytes moved, against the busiest line" {} } }
-                        td { (line.text) @for remark in remarks { "\n" (indent) span.remark { "↳ " (remark) } } }
-                    }
-                }
+                tbody { @for (row, tone) in rows.iter().zip(tones) { tr class=[(*tone != Tone::Plain).then(|| word(tone))] { @for (column, cell) in row.iter().enumerate() { td.figure[column >= *left] { (cell) } } } } }
             } }
         }
     }
@@ -93,11 +90,15 @@ fn with_code(text: &str) -> Html {
     html! { @for (index, piece) in text.split('`').enumerate() { @if index % 2 == 1 { code { (piece) } } @else { (piece) } } }
 }
 
-fn diagnostic(finding: &Finding, excerpts: &str) -> Html {
+fn diagnostic(index: usize, finding: &Finding, excerpts: &str) -> Html {
     let level = if finding.severity == Severity::Note { "note-level".into() } else { word(finding.severity) };
     html! {
-        section class={ "finding " (level) } {
-            p { b { (word(finding.severity)) ": " (word(finding.rule)) } }
+        section class={ "finding " (level) } id={ "finding" (index) } {
+            p {
+                b { (word(finding.severity)) ": " (word(finding.rule)) }
+                @if let Some(kernel) = &finding.kernel { " in " code { (kernel) } }
+                @if !excerpts.is_empty() { " " a href={ "#line" (index) } { "line " (finding.position.line) } }
+            }
             p { (with_code(&finding.message)) }
             @if !excerpts.is_empty() { pre { (excerpts) } }
             @if let Some(request) = &finding.request { (pictures::request(request, finding.rule)) }

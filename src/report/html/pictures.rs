@@ -1,10 +1,11 @@
-//! The diagram of a GPU, the lanes of a request, and a timeline.
+//! The diagram of a GPU, the way of loads through it, the lanes of a request, and a timeline.
 
 use maud::{Html, html};
 
 use crate::gpu::{Activity, ActivityKind, Timeline};
 use crate::hardware::{Bytes, Seconds, Tier};
 use crate::profile::{RequestShape, Rule};
+use crate::report::document::{Stage, percent};
 use crate::report::ladder::{CACHE, Rung};
 
 /// Each part of the machine: its class and title.
@@ -50,6 +51,27 @@ pub(super) fn diagram(rungs: &[Rung]) -> Html {
                 }
             }
         }
+    }
+}
+
+/// From the SM to DRAM. An arrow is as thick as the bytes that are asked along it.
+pub(super) fn flow(stages: &[Stage]) -> Html {
+    const THICKEST_PIXELS: f64 = 18.0;
+    let most_bytes = stages.iter().map(|stage| stage.read_bytes).max().unwrap_or(0).max(1);
+    html! {
+        .flow {
+            .box { b { "Loads" } }
+            @for Stage { name, read_bytes, hit_share, busy_share } in stages {
+                @let pixels = (THICKEST_PIXELS * *read_bytes as f64 / most_bytes as f64).ceil();
+                .link style={ "--thickness:" (pixels) "px" } { (Bytes(*read_bytes)) }
+                .box {
+                    b { (name) }
+                    @if let Some(share) = hit_share { span { i { "hits" } (percent(*share)) } }
+                    span { i { "busy" } (percent(*busy_share)) }
+                }
+            }
+        }
+        p.note { "Busy is the share of the kernel's time for which a level works." }
     }
 }
 

@@ -1,0 +1,54 @@
+//! Each finding, as a compiler would show it.
+
+use std::collections::HashMap;
+
+use crate::profile::{Finding, Position, Profile};
+use crate::report::compare::some_of;
+use crate::report::document::Part;
+use crate::report::predictions::gain_text;
+use crate::shader::{Excerpt, Location};
+
+type Lines<'a> = HashMap<(&'a str, u32), &'a str>;
+
+fn diagnostic(lines: &Lines<'_>, index: usize, finding: &Finding) -> Part {
+    let excerpt = |at: &Position| {
+        let text = lines.get(&(at.file.as_str(), at.line))?;
+        let column = (at.column as usize).saturating_sub(1).min(text.len());
+        let location = Location { file: at.file.as_str().into(), line: at.line };
+        Some(Excerpt::new(location, text, column, at.width as usize).to_string())
+    };
+    let places = finding.other.iter().filter(|other| **other != finding.position).chain([&finding.position]);
+    let excerpts = Vec::from_iter(places.filter_map(excerpt)).join("\n");
+    Part::Diagnostic { index, finding: Box::new(finding.clone()), excerpts }
+}
+
+/// What follows a piece of advice: its gain, and its other lines.
+fn footnote(finding: &Finding) -> Option<Part> {
+    let own = &finding.position;
+    let other_lines = finding.also.iter().filter(|other| (&other.file, other.line) != (&own.file, own.line));
+    let mut lines = Vec::from_iter(other_lines.map(|other| match other.file == own.file {
+        true => format!("line {}", other.line),
+        false => format!("{}:{}", other.file, other.line),
+    }));
+    lines.dedup();
+    let mut sentences = Vec::from_iter(finding.gain.as_ref().map(|gain| gain_text(gain) + "."));
+    if !lines.is_empty() {
+        sentences.push(format!("Also at {}.", some_of(&Vec::from_iter(lines.iter().map(String::as_str)))));
+    }
+    (!sentences.is_empty()).then(|| Part::Note(sentences.join(" ")))
+}
+
+/// The first `most` of them.
+pub(super) fn parts(profile: &Profile, most: usize) -> Vec<Part> {
+    let lines =
+        Lines::from_iter(profile.source.iter().map(|line| ((line.file.as_str(), line.line), line.text.as_str())));
+    let mut parts = Vec::from_iter(profile.findings.first().map(|_| Part::Heading("Findings".into())));
+    for (index, finding) in profile.findings.iter().enumerate().take(most) {
+        parts.push(diagnostic(&lines, index, finding));
+        parts.extend(footnote(finding));
+    }
+    if profile.findings.len() > most {
+        parts.push(Part::Note(format!("{} more findings are in the JSON.", profile.findings.len() - most)));
+    }
+    parts
+}
