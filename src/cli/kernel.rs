@@ -16,10 +16,10 @@ pub struct KernelChoice {
     /// Set an override
     #[arg(long, value_name = "OVERRIDE=VALUE", value_parser = assignment)]
     set: Vec<(String, String)>,
-    /// Define a preprocessor macro
+    /// Define a preprocessor macro, or a WESL feature or constant
     #[arg(long, value_name = "NAME[=VALUE]")]
     define: Vec<String>,
-    /// Search this folder for #import and #include
+    /// Search this folder for #import and #include, and for WESL packages
     #[arg(long, value_name = "DIR")]
     include: Vec<PathBuf>,
 }

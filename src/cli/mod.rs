@@ -4,6 +4,7 @@ mod capture;
 mod compare;
 mod export;
 mod gpus;
+mod inspect;
 mod interrupt;
 mod job;
 mod kernel;
@@ -63,10 +64,12 @@ enum Command {
     Occupancy(occupancy::Arguments),
     /// Find the caches in a CSV of working set and latency
     Levels(levels::Arguments),
+    /// List a kernel's entry points, bindings, overrides and macros, and print a command to begin with
+    Inspect(inspect::Arguments),
     /// Launch WGSL kernels on files or generated data, and time them
     Run(run::Arguments),
     /// Find the faults and the bottleneck of a kernel or a whole program, and predict its time on any GPU
-    Profile(profile::Arguments),
+    Profile(Box<profile::Arguments>),
     /// Record the dispatches of a web page or a command, to profile or replay anywhere
     Capture(capture::Arguments),
     /// Write one dispatch of a capture as WGSL, data and TOML to edit
@@ -146,6 +149,7 @@ fn execute(command: Command) -> anyhow::Result<()> {
         Command::Query(arguments) => query::run(&arguments),
         Command::Occupancy(arguments) => occupancy::run(&arguments),
         Command::Levels(arguments) => levels::run(&arguments),
+        Command::Inspect(arguments) => inspect::run(&arguments),
         Command::Run(arguments) => run::run(&arguments),
         Command::Report(arguments) => report::run(&arguments),
         Command::Compare(arguments) => compare::run(&arguments),

@@ -61,7 +61,12 @@ pub(crate) struct Preprocessing {
 }
 
 impl Preprocessing {
-    pub(crate) fn source(&self, path: &Path, mut preprocessor: Preprocessor) -> Result<Source> {
+    pub(crate) fn source(&self, path: &Path, preprocessor: Preprocessor) -> Result<Source> {
+        Ok(self.survey(path, preprocessor)?.with_every_macro_defined()?)
+    }
+
+    /// As [`Self::source`], whatever macros it lacks.
+    pub(crate) fn survey(&self, path: &Path, mut preprocessor: Preprocessor) -> Result<Source> {
         for (name, value) in &self.defines {
             preprocessor = preprocessor.define(name, value);
         }
@@ -69,7 +74,7 @@ impl Preprocessing {
             preprocessor = preprocessor.include(folder);
         }
         let text = read_text(path).with_context(|| format!("cannot read {}", path.display()))?;
-        Ok(preprocessor.reader(read_text).expand(path, &text)?)
+        Ok(preprocessor.reader(read_text).survey(path, &text)?)
     }
 }
 

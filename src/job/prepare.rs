@@ -172,7 +172,8 @@ fn check_all_bound(job: &Job, uses: &BTreeMap<String, Uses<'_>>) -> Result<()> {
     let mut hints = String::new();
     for (name, uses) in &unbound {
         let example = Input::example(uses.forms()?.first(), volume(uses.threads));
-        hints += &format!("  --bind {name}={example}\n");
+        let quote = if example.contains(['{', '[']) { "'" } else { "" };
+        hints += &format!("  --bind {name}={quote}{example}{quote}\n");
     }
     ensure!(
         unbound.is_empty(),

@@ -109,7 +109,16 @@ impl Shader {
                 PipelineConstantError::MissingValue(key) => {
                     let by_id = self.module.overrides.iter().find(|(_, o)| o.id.is_some() && o.id == key.parse().ok());
                     let name = by_id.and_then(|(_, o)| o.name.clone()).unwrap_or(key);
-                    format!("override `{name}` has no default; set a value for it")
+                    let is_unset = |other: &&super::Override| {
+                        other.default.is_none()
+                            && other.name != name
+                            && overrides.iter().all(|(set, _)| *set != other.name)
+                    };
+                    let declared = self.overrides();
+                    let others = Vec::from_iter(declared.iter().filter(is_unset).map(|other| other.name.as_str()));
+                    let others =
+                        if others.is_empty() { String::new() } else { format!(", and for {}", choices(others)) };
+                    format!("override `{name}` has no default; set a value for it{others}")
                 }
                 other => format!("the overrides do not fit: {}", with_causes(&other)),
             })

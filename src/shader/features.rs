@@ -24,25 +24,36 @@ const NEED_DXC: Capabilities = Capabilities::SHADER_FLOAT16
 
 pub(crate) const HOW_TO_GET_DXC: &str = "put DXC's dxcompiler.dll beside the program or on the PATH";
 
-/// A message, if `module` fails only for want of something that `available` lacks.
-pub(super) fn explain_missing(module: &Module, available: Capabilities) -> Option<String> {
-    let is_valid = |capabilities| Validator::new(ValidationFlags::all(), capabilities).validate(module).is_ok();
-    if !is_valid(Capabilities::all()) {
-        return None;
-    }
+fn is_valid(module: &Module, capabilities: Capabilities) -> bool {
+    Validator::new(ValidationFlags::all(), capabilities).validate(module).is_ok()
+}
+
+/// What a valid `module` needs beyond `available`.
+pub(super) fn needed(module: &Module, available: Capabilities) -> Capabilities {
     let mut enough = Capabilities::all();
     for capability in available.complement().iter() {
-        if is_valid(enough - capability) {
+        if is_valid(module, enough - capability) {
             enough -= capability;
         }
     }
-    let missing = enough - available;
+    enough - available
+}
+
+pub(super) fn names(capabilities: Capabilities) -> Vec<String> {
     let name = |(naga_name, capability): (&str, Capabilities)| {
         let known = NAMES.iter().find(|(known, _)| *known == capability);
         known.map_or_else(|| naga_name.to_lowercase().replace('_', " "), |(_, name)| (*name).to_owned())
     };
-    let names: Vec<String> = missing.iter_names().map(name).collect();
-    let mut message = format!("the shader is valid, but this adapter lacks {}", names.join(" and "));
+    capabilities.iter_names().map(name).collect()
+}
+
+/// A message, if `module` fails only for want of something that `available` lacks.
+pub(super) fn explain_missing(module: &Module, available: Capabilities) -> Option<String> {
+    if !is_valid(module, Capabilities::all()) {
+        return None;
+    }
+    let missing = needed(module, available);
+    let mut message = format!("the shader is valid, but this adapter lacks {}", names(missing).join(" and "));
     if cfg!(windows) && missing.intersects(NEED_DXC) {
         message += &format!(". On DX12, {HOW_TO_GET_DXC}");
     }

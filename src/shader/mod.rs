@@ -14,6 +14,7 @@ mod interval;
 mod known;
 mod layout;
 mod limits;
+mod macros;
 mod preprocess;
 pub(crate) mod ranges;
 pub(crate) mod rewrite;
@@ -21,6 +22,9 @@ mod rust;
 mod source;
 mod stack;
 mod standard;
+mod tokens;
+#[cfg(feature = "wesl")]
+mod wesl;
 
 pub use entry::{Entry, Resource, Space, Variable};
 pub(crate) use excerpt::Excerpt;
@@ -33,6 +37,7 @@ pub(crate) use rust::is_padding;
 pub use source::{ShaderError, Source};
 pub(crate) use stack::{on_deep_stack, on_deep_stack_within};
 
+use naga::common::wgsl::TypeContext;
 use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
 
 /// A parsed and validated WGSL module.
@@ -41,6 +46,14 @@ pub struct Shader {
     source: Source,
     module: naga::Module,
     info: ModuleInfo,
+}
+
+/// An `override` declaration.
+pub(crate) struct Override {
+    pub(crate) name: String,
+    /// Its type.
+    pub(crate) wgsl: String,
+    pub(crate) default: Option<String>,
 }
 
 impl Shader {
@@ -56,7 +69,10 @@ impl Shader {
             if notes == [limits::NAGA_RECURSION_NOTE] {
                 return limits::nested_too_deeply(&source);
             }
-            let message = [&[error.message()], &notes[..]].concat().join("; ");
+            let mut message = [&[error.message()], &notes[..]].concat().join("; ");
+            if let Some(lack) = source.lack_of_macros() {
+                message = format!("{}. In all, {lack}", message.trim_end_matches('.'));
+            }
             source.error_at(message, error.labels())
         })?;
         let info = Validator::new(ValidationFlags::all(), capabilities).validate(&module).map_err(|error| {
@@ -94,15 +110,7 @@ impl Shader {
     /// Where the source has the value of the `const` called `name`: the first, if functions have others.
     pub(crate) fn constant_initialiser(&self, name: &str) -> Option<std::ops::Range<usize>> {
         // By its text, as naga keeps nothing of a constant of an abstract type.
-        let mut comment_depth = 0;
-        let mut code = String::new();
-        for line in self.source.text().split_inclusive('\n') {
-            let blanked = preprocess::blank_comments(line, &mut comment_depth);
-            // Byte for byte, so that places hold.
-            for (letter, kept) in line.chars().zip(blanked.chars().chain(std::iter::repeat(' '))) {
-                code.extend(std::iter::repeat_n(kept, letter.len_utf8() / kept.len_utf8()));
-            }
-        }
+        let code = tokens::without_comments(self.source.text());
         code.match_indices("const").find_map(|(start, keyword)| {
             let declaration = &code[start + keyword.len()..];
             let (head, _) = declaration.split_once('=')?;
@@ -110,6 +118,23 @@ impl Shader {
             let value_start = start + keyword.len() + head.len() + 1;
             is_wanted.then_some(value_start..value_start + code[value_start..].find(';')?)
         })
+    }
+
+    pub(crate) fn overrides(&self) -> Vec<Override> {
+        let describe = |(_, declared): (_, &naga::Override)| {
+            let written = |value| self.source.text().get(self.module.global_expressions.get_span(value).to_range()?);
+            Some(Override {
+                name: declared.name.clone()?,
+                wgsl: self.module.to_ctx().type_to_string(declared.ty),
+                default: declared.init.map(|value| written(value).unwrap_or("computed").into()),
+            })
+        };
+        self.module.overrides.iter().filter_map(describe).collect()
+    }
+
+    /// What an adapter must have for it, beyond WebGPU's core.
+    pub(crate) fn needed_features(&self) -> Vec<String> {
+        features::names(features::needed(&self.module, Capabilities::default()))
     }
 
     /// Names of the `override` declarations.

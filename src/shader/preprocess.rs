@@ -5,21 +5,23 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::source::lines_of;
 use super::{Location, ShaderError, Source, condition};
 
 const SUPPORTED: &str =
-    "#import name, #include \"file\", #define, #undef, #if, #ifdef, #ifndef, #elif, #else and #endif";
-const MAX_FILES: usize = 1000;
+    "#import name, #include \"file\", #define, #undef, #if, #ifdef, #ifndef, #elif, #else and #endif, or WESL";
+pub(super) const MAX_FILES: usize = 1000;
 /// Bounds on macros that expand into other macros.
 const MAX_MACRO_DEPTH: usize = 64;
 const MAX_EXPANSIONS_A_LINE: usize = 100_000;
 
-/// Expands `#import`, `#include`, `#define` and conditionals. Each file is included once.
+/// Expands `#import`, `#include`, `#define` and conditionals. Each file is included once. With the feature `wesl`, it
+/// also links WESL, whose features and constants are the macros, and whose packages are in the include folders.
 #[derive(Clone, Debug)]
 pub struct Preprocessor {
-    defines: HashMap<String, String>,
-    folders: Vec<PathBuf>,
-    read: fn(&Path) -> io::Result<String>,
+    pub(super) defines: HashMap<String, String>,
+    pub(super) folders: Vec<PathBuf>,
+    pub(super) read: fn(&Path) -> io::Result<String>,
 }
 
 impl Default for Preprocessor {
@@ -49,7 +51,15 @@ impl Preprocessor {
 
     /// Expands `text`, the contents of the file at `path`.
     pub fn expand(&self, path: impl AsRef<Path>, text: &str) -> Result<Source, ShaderError> {
-        let path = path.as_ref();
+        self.survey(path.as_ref(), text)?.with_every_macro_defined()
+    }
+
+    /// As [`Self::expand`], but only notes the macros that are lacking.
+    pub(crate) fn survey(&self, path: &Path, text: &str) -> Result<Source, ShaderError> {
+        #[cfg(feature = "wesl")]
+        if is_wesl(path, text) {
+            return super::wesl::link(self, path, text);
+        }
         let mut run = Expansion {
             options: self,
             macros: self.defines.clone(),
@@ -83,15 +93,25 @@ impl Expansion<'_> {
         self.output.files.push(path.into());
         let mut branches: Vec<Branch<'_>> = Vec::new();
         let mut comment_depth = 0;
-        for (text, line) in super::source::lines_of(text).zip(1..) {
+        let mut lines = lines_of(text).zip(1..);
+        while let Some((text, line)) = lines.next() {
             let location = Location { file: file.clone(), line };
             let fail = |message| ShaderError::on_line(message, location.clone(), text);
-            let code = blank_comments(text, &mut comment_depth);
+            let mut code = blank_comments(text, &mut comment_depth);
+            while code.trim_start().starts_with('#')
+                && let Some(begun) = code.trim_end().strip_suffix('\\')
+            {
+                code.truncate(begun.len());
+                code.extend(lines.next().map(|(next, _)| format!(" {}", blank_comments(next, &mut comment_depth))));
+            }
             let active = branches.last().is_none_or(|branch| branch.active);
             match code.trim().strip_prefix('#').filter(|rest| !rest.starts_with('{')) {
                 Some(directive) => {
                     let (name, argument) = split_word(directive.trim_start());
                     let argument = argument.trim();
+                    if matches!(name, "if" | "ifdef" | "ifndef" | "elif" | "else") {
+                        self.output.macros.note_condition(argument);
+                    }
                     if matches!(name, "if" | "ifdef" | "ifndef") {
                         let taken = active && self.test(name, argument).map_err(fail)?;
                         let opened_at = (location, text);
@@ -108,6 +128,9 @@ impl Expansion<'_> {
                 None if active => {
                     if let Some(dialect) = foreign_syntax(&code) {
                         return Err(fail(other_dialect(dialect)));
+                    }
+                    for name in values_asked_for(&code).filter(|name| !self.macros.contains_key(*name)) {
+                        self.output.macros.lacking.entry(name.into()).or_insert_with(|| Some(location.clone()));
                     }
                     let expanded = self.substitute(&code).map_err(fail)?;
                     super::limits::check_size(&self.output)?;
@@ -143,6 +166,9 @@ impl Expansion<'_> {
 
     fn test(&self, kind: &str, argument: &str) -> Result<bool, String> {
         match (kind, split_word(argument)) {
+            ("if", _) if let Some(name) = values_asked_for(argument).find(|name| !self.macros.contains_key(*name)) => {
+                Err(format!("`{name}` is not defined; define it"))
+            }
             ("if", _) => condition::evaluate(&self.substitute(&self.resolve_defined(argument))?),
             ("ifdef" | "ifndef", (name, "")) if !name.is_empty() => {
                 Ok(self.macros.contains_key(name) == (kind == "ifdef"))
@@ -174,7 +200,6 @@ impl Expansion<'_> {
         match name {
             "define" | "undef" if word.is_empty() => return Err(format!("#{name} needs a name")),
             "define" if value.starts_with('(') => return Err(other_dialect("a macro with parameters")),
-            "define" if value.ends_with('\\') => return Err(other_dialect("a macro of several lines")),
             "define" if self.options.defines.contains_key(word) => {}
             "define" => drop(self.macros.insert(word.into(), value.trim().into())),
             "undef" => drop(self.macros.remove(word)),
@@ -213,9 +238,6 @@ impl Expansion<'_> {
         self.expand_into(&mut output, parts.next().unwrap_or(""), &mut Vec::new(), &mut allowance)?;
         for part in parts {
             let (name, rest) = part.split_once('}').ok_or("`#{` has no `}`")?;
-            if !self.macros.contains_key(name) {
-                return Err(format!("`{name}` is not defined; define it"));
-            }
             for text in [name, rest] {
                 self.expand_into(&mut output, text, &mut Vec::new(), &mut allowance)?;
             }
@@ -246,6 +268,11 @@ impl Expansion<'_> {
         }
         Ok(())
     }
+}
+
+/// The names in `#{NAME}`.
+fn values_asked_for(code: &str) -> impl Iterator<Item = &str> {
+    code.split("#{").skip(1).filter_map(|part| Some(part.split_once('}')?.0))
 }
 
 fn is_word_char(c: char) -> bool {
@@ -286,10 +313,21 @@ pub(super) fn blank_comments(line: &str, depth: &mut u32) -> String {
     code
 }
 
+fn has_wesl_syntax(code: &str) -> bool {
+    code.trim_start().starts_with("import ") || code.contains("@if(")
+}
+
+/// WESL may also be kept in `.wgsl` files.
+#[cfg(feature = "wesl")]
+fn is_wesl(path: &Path, text: &str) -> bool {
+    let mut comment_depth = 0;
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("wesl"))
+        || lines_of(text).any(|line| has_wesl_syntax(&blank_comments(line, &mut comment_depth)))
+}
+
 fn foreign_syntax(code: &str) -> Option<&'static str> {
-    let code = code.trim_start();
-    if code.starts_with("import ") || code.contains("@if(") {
-        Some("WESL")
+    if has_wesl_syntax(code) {
+        Some(if cfg!(feature = "wesl") { "WESL within an included file" } else { "WESL, without the feature `wesl`," })
     } else if code.contains("${") || code.contains("{%") || is_template_field(code) {
         Some("a text template")
     } else {
@@ -305,6 +343,7 @@ fn is_template_field(code: &str) -> bool {
 
 fn other_dialect(what: &str) -> String {
     format!(
-        "{what} belongs to another preprocessor dialect; expand the file with its own tool first. Supported here: {SUPPORTED}"
+        "{what} belongs to another preprocessor dialect; expand the file with its own tool first, or record the program that \
+         uses it with `gpumem capture`. Supported here: {SUPPORTED}"
     )
 }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::excerpt::{Excerpt, Location};
+use super::macros::MacroUse;
 
 /// WGSL ready for parsing.
 #[derive(Clone, Debug)]
@@ -16,6 +17,7 @@ pub struct Source {
     /// Each line as people should see it, which keeps comments that `text` may have lost.
     shown: Vec<String>,
     pub(super) files: Vec<PathBuf>,
+    pub(crate) macros: MacroUse,
 }
 
 /// The lines of a file, whether they end in LF, CR LF or CR.
@@ -43,6 +45,7 @@ impl Source {
             line_starts: Vec::new(),
             shown: Vec::new(),
             files: Vec::new(),
+            macros: MacroUse::default(),
         }
     }
 

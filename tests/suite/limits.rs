@@ -65,7 +65,7 @@ fn a_header_that_claims_a_huge_size_is_refused() {
 }
 
 /// Cuts, repeats or replaces a few stretches.
-fn mutated(random: &mut fastrand::Rng, text: &str, fillers: &[&str]) -> String {
+pub fn mutated(random: &mut fastrand::Rng, text: &str, fillers: &[&str]) -> String {
     let mut tokens: Vec<&str> = text.split_inclusive(|c: char| !c.is_alphanumeric()).collect();
     for _ in 0..random.usize(1..4) {
         let at = random.usize(..tokens.len());

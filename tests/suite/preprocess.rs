@@ -45,11 +45,19 @@ fn mistakes_and_other_dialects_are_named_at_their_line() {
         ("#if 1\n#else\n#else\n#endif", &["follows #else", "k.wgsl:3"]),
         ("#import nowhere", &["cannot find `nowhere`"]),
         ("#import bevy_pbr::mesh", &["naga_oil", "another preprocessor dialect"]),
-        ("import package::util;", &["WESL"]),
+        ("#define_import_path a::b", &["gpumem capture"]),
         ("let n = {{ size }};", &["template"]),
         ("#define MAX(a, b) a", &["macro with parameters"]),
         (&format!("{doubling}A0"), &["expands too far"]),
     ] {
         assert_says(&message(Preprocessor::default().expand("k.wgsl", text)), phrases);
     }
+}
+
+#[test]
+fn a_directive_goes_on_after_a_backslash() {
+    let text = "#define SUM 1 + \\\r\n 2\n#if defined(A) \\\n || \\\n defined(SUM)\nSUM\n#endif\noops";
+    assert_eq!(words(text, Preprocessor::default()), "1 + 2 oops");
+    let source = Preprocessor::default().expand("k.wgsl", text).unwrap();
+    assert_eq!(Vec::from_iter(source.lines().map(|(location, _)| location.line)), [6, 8]);
 }

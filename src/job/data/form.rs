@@ -66,7 +66,7 @@ pub struct BufferForm {
 #[derive(Clone, Debug, PartialEq)]
 pub struct TextureForm {
     pub dimensions: usize,
-    /// The declared format of a storage texture. A sampled one takes its format from its input.
+    /// That of a storage or depth texture. A sampled one takes its format from its input.
     pub format: Option<TextureFormat>,
     pub sampled: Kind,
 }
@@ -86,7 +86,8 @@ impl Form {
             ImageClass::Sampled { kind: ScalarKind::Uint, multi: false } => (None, Kind::Uint),
             ImageClass::Sampled { kind: ScalarKind::Sint, multi: false } => (None, Kind::Int),
             ImageClass::Sampled { multi: false, .. } => (None, Kind::Float),
-            _ => bail!("depth, multisampled and external textures cannot be made from files"),
+            ImageClass::Depth { multi: false } => (Some(TextureFormat::Depth32Float), Kind::Float),
+            _ => bail!("multisampled and external textures cannot be made from files"),
         };
         Ok(Some(Self::Texture(TextureForm { dimensions, format, sampled })))
     }
@@ -186,6 +187,7 @@ pub struct Texel {
 
 impl Texel {
     pub fn of(format: TextureFormat) -> Result<Self> {
+        let format = if format == TextureFormat::Depth32Float { TextureFormat::R32Float } else { format };
         let name = format!("{format:?}");
         let channels = usize::from(format.components());
         let bytes = format.block_copy_size(None).unwrap_or(0) as usize / channels;

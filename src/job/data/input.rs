@@ -114,7 +114,7 @@ impl Input {
             Some(Form::Texture(texture)) => format!("zeros:{}", vec!["256"; texture.dimensions].join("x")),
             Some(Form::Buffer(BufferForm { count: None, .. })) => format!("zeros:{threads}"),
             Some(Form::Buffer(BufferForm { count: Some(2..), .. })) => "zeros".into(),
-            Some(Form::Buffer(buffer)) => format!("'{}'", json::example(&buffer.layout)),
+            Some(Form::Buffer(buffer)) => json::example(&buffer.layout).unwrap_or_else(|| "zeros".into()),
         }
     }
 

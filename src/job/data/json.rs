@@ -2,14 +2,13 @@
 
 use std::io::{self, BufWriter, Write};
 
-use crate::shader::{Layout, Shape};
+use crate::shader::{Layout, Member, Shape, is_padding};
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Serialize, Serializer};
 use serde_json::Value as Json;
 
 use super::form::repeated;
 use super::number::{Kind, Number, NumberValue};
-use crate::shader::is_padding;
 
 pub fn parse(text: &str) -> Result<Json> {
     serde_json::from_str(text).map_err(|error| match bare_non_finite(text, &error) {
@@ -87,21 +86,25 @@ fn put(json: &Json, layout: &Layout, offset: usize, bytes: &mut Vec<u8>, path: &
             })
         }
         (Shape::Struct(members), _) if members.len() == 1 => put(json, &members[0].layout, offset, bytes, path),
-        _ => bail!("{}expected `{wgsl}`, such as {}", at(), example(layout)),
+        _ => {
+            let such_as = example(layout).map(|example| format!(", such as {example}")).unwrap_or_default();
+            bail!("{}expected `{wgsl}`{such_as}", at())
+        }
     }
 }
 
-/// Zeroes in the shape of `layout`, with arrays cut short.
-pub fn example(layout: &Layout) -> String {
+/// Zeroes in the shape of `layout`, unless it has an array that is too long to type.
+pub fn example(layout: &Layout) -> Option<String> {
     const MOST_ELEMENTS: u32 = 16;
-    let list = |element: &Layout, count: u32| format!("[{}]", vec![example(element); count as usize].join(","));
+    let list = |element: &Layout, count: u32| Some(format!("[{}]", vec![example(element)?; count as usize].join(",")));
     match &layout.shape {
-        Shape::Scalar(_) => "0".into(),
+        Shape::Scalar(_) => Some("0".into()),
         Shape::Vector { element, count, .. } => list(element, *count),
-        Shape::Array { element, count, .. } => list(element, count.unwrap_or(1).min(MOST_ELEMENTS)),
+        Shape::Array { element, count, .. } => list(element, count.filter(|count| *count <= MOST_ELEMENTS)?),
         Shape::Struct(members) => {
-            let fields = members.iter().map(|member| format!("\"{}\":{}", member.name, example(&member.layout)));
-            format!("{{{}}}", Vec::from_iter(fields).join(","))
+            let field = |member: &Member| Some(format!("\"{}\":{}", member.name, example(&member.layout)?));
+            let fields: Vec<String> = members.iter().map(field).collect::<Option<_>>()?;
+            Some(format!("{{{}}}", fields.join(",")))
         }
     }
 }

@@ -1,0 +1,112 @@
+//! `gpumem inspect`.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use serde::Serialize;
+
+use super::kernel::KernelChoice;
+use super::outputs::print;
+use crate::job::{Inspection, ShaderContents, Starter};
+use crate::report::{inspection_text, printable, rust_structs};
+use crate::shader::{Entry, Preprocessor};
+
+#[derive(clap::Args)]
+#[group(skip)]
+#[command(after_help = "Examples:
+  gpumem inspect k.wgsl                      what it needs, and a command to begin with
+  gpumem inspect k.wgsl --toml > job.toml    the same launch, as a file to edit
+  gpumem inspect k.wgsl --rust               Rust structs that match its own")]
+pub struct Arguments {
+    /// A WGSL or WESL file
+    #[arg(value_name = "KERNEL.wgsl")]
+    file: PathBuf,
+    /// Print only a TOML job that launches it
+    #[arg(long, conflicts_with = "rust")]
+    toml: bool,
+    /// Print only Rust structs that lie in memory as its own do
+    #[arg(long)]
+    rust: bool,
+    #[command(flatten)]
+    kernel: KernelChoice,
+}
+
+#[derive(Serialize)]
+struct StarterJob {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    include: Vec<PathBuf>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    define: BTreeMap<String, String>,
+    buffers: BTreeMap<String, String>,
+    pass: [StarterPass; 1],
+}
+
+#[derive(Serialize)]
+struct StarterPass {
+    kernel: PathBuf,
+    entry: String,
+    threads: Vec<u64>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    set: BTreeMap<String, f64>,
+}
+
+impl Arguments {
+    fn starter_command(&self, entry: &Entry, contents: &ShaderContents) -> String {
+        let Starter { threads, bindings } = Starter::of(entry);
+        let preprocessing = self.kernel.preprocessing();
+        let mut options = vec![("entry", entry.name.clone())];
+        options.push(("threads", Vec::from_iter(threads.iter().map(u64::to_string)).join("x")));
+        options.extend(preprocessing.folders.iter().map(|folder| ("include", folder.display().to_string())));
+        options.extend(preprocessing.defines.iter().map(|(name, value)| ("define", format!("{name}={value}"))));
+        options.extend(contents.settings.iter().map(|(name, value)| ("set", format!("{name}={value}"))));
+        options.extend(bindings.iter().map(|(name, source)| ("bind", format!("{name}={source}"))));
+        let mut command = format!("gpumem profile {}", quoted(&self.file.to_string_lossy()));
+        for (option, value) in options {
+            command += &format!(" --{option} {}", quoted(&value));
+        }
+        command
+    }
+
+    fn starter_job(&self, entry: &Entry, contents: &ShaderContents) -> Result<String> {
+        let Starter { threads, bindings } = Starter::of(entry);
+        let preprocessing = self.kernel.preprocessing();
+        let set = contents.settings.iter().cloned().collect();
+        let job = StarterJob {
+            include: preprocessing.folders,
+            define: preprocessing.defines.into_iter().collect(),
+            buffers: bindings.into_iter().collect(),
+            pass: [StarterPass { kernel: self.file.clone(), entry: entry.name.clone(), threads, set }],
+        };
+        toml::to_string(&job).context("cannot write it as TOML")
+    }
+}
+
+/// For a POSIX shell.
+fn quoted(word: &str) -> String {
+    let is_plain = |sign: char| sign.is_ascii_alphanumeric() || "_-=:./,".contains(sign);
+    if word.chars().all(is_plain) { word.into() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+}
+
+pub fn run(arguments: &Arguments) -> Result<()> {
+    let kernel = &arguments.kernel;
+    let source = kernel.preprocessing().survey(&arguments.file, Preprocessor::default())?;
+    let inspection = Inspection::of(source, kernel.entry.as_deref(), Vec::from_iter(kernel.overrides()?));
+    if !arguments.toml && !arguments.rust {
+        print(&inspection_text(&inspection))?;
+    }
+    let contents = inspection.contents?;
+    let entries = Vec::from_iter(contents.entries.iter().filter_map(|(_, entry)| entry.as_ref().ok()));
+    if arguments.rust {
+        return print(&rust_structs(entries.into_iter()));
+    }
+    if arguments.toml {
+        ensure!(entries.len() == 1, "there are several entry points; choose one with --entry");
+        return print(&arguments.starter_job(entries[0], &contents)?);
+    }
+    print("\nTo begin with, and then with your own sizes and data:\n")?;
+    for entry in entries {
+        print(&printable(&(arguments.starter_command(entry, &contents) + "\n")))?;
+    }
+    Ok(())
+}
