@@ -36,7 +36,9 @@ def add_debug_flag(extras: Any) -> None:
 class ExtrasFinder:
     """Waits for the program to import wgpu-py, so that other programs pay nothing."""
 
-    def find_spec(self, name: str, path: "Sequence[str] | None", target: "ModuleType | None" = None) -> "ModuleSpec | None":
+    def find_spec(
+        self, name: str, path: "Sequence[str] | None", target: "ModuleType | None" = None
+    ) -> "ModuleSpec | None":
         if name != EXTRAS:
             return None
         sys.meta_path.remove(self)

@@ -183,6 +183,28 @@ fn mutated_results_are_refused_or_drawn() {
 }
 
 #[test]
+fn mutated_models_are_refused_or_predict_a_time() {
+    let mut random = fastrand::Rng::with_seed(4);
+    let model = gpumem::hardware::GpuModel::named("a40").unwrap().to_toml();
+    let mut predicted = 0;
+    for _ in 0..80 {
+        let mut lines = Vec::from_iter(model.lines().map(String::from));
+        let is_number =
+            |line: &&mut String| line.split_once(" = ").is_some_and(|(_, value)| value.starts_with(char::is_numeric));
+        let line = random.choice(Vec::from_iter(lines.iter_mut().filter(is_number))).unwrap();
+        let value = random.choice(["0", "1", "3", "-1", "1e-300", "1e300", "nan", "inf", "4294967295"]).unwrap();
+        *line = format!("{} = {value}", line.split_once(" = ").unwrap().0);
+        let changed = line.clone();
+        let folder = Folder::new().with("k.wgsl", crate::support::SAXPY).with("m.toml", lines.join("\n"));
+        let ran = folder.run("profile k.wgsl --threads 1024 --fill zeros --gpu m.toml");
+        assert!([0, 2].contains(&ran.code), "{changed}: {}", ran.err);
+        assert!(!ran.out.contains("NaN") && !ran.out.contains("inf "), "{changed}: {}", ran.out);
+        predicted += u32::from(ran.code == 0);
+    }
+    assert!(predicted > 5, "{predicted}");
+}
+
+#[test]
 fn a_shader_at_the_limits_needs_little_of_its_callers_stack() {
     let sum = format!("a[id.x] = lane{};", " + id.x".repeat(2000));
     let nested = format!("{} a[id.x] = lane + 2000u * id.x; {}", "if id.x < 64u {".repeat(60), "}".repeat(60));
