@@ -8,6 +8,9 @@ use crate::report::document::Part;
 use crate::report::predictions::gain_text;
 use crate::shader::{Excerpt, Location};
 
+/// A page folds the others away, and draws no picture of them, so that a large program's still opens at once.
+pub(super) const MOST_IN_VIEW: usize = 30;
+
 type Lines<'a> = HashMap<(&'a str, u32), &'a str>;
 
 fn diagnostic(lines: &Lines<'_>, index: usize, finding: &Finding) -> Part {
@@ -19,7 +22,8 @@ fn diagnostic(lines: &Lines<'_>, index: usize, finding: &Finding) -> Part {
     };
     let places = finding.other.iter().filter(|other| **other != finding.position).chain([&finding.position]);
     let excerpts = Vec::from_iter(places.filter_map(excerpt)).join("\n");
-    Part::Diagnostic { index, finding: Box::new(finding.clone()), excerpts }
+    let request = finding.request.clone().filter(|_| index < MOST_IN_VIEW);
+    Part::Diagnostic { index, finding: Box::new(Finding { request, ..finding.clone() }), excerpts }
 }
 
 /// What follows a piece of advice: its gain, and its other lines.
@@ -43,10 +47,13 @@ pub(super) fn parts(profile: &Profile, most: usize) -> Vec<Part> {
     let lines =
         Lines::from_iter(profile.source.iter().map(|line| ((line.file.as_str(), line.line), line.text.as_str())));
     let mut parts = Vec::from_iter(profile.findings.first().map(|_| Part::Heading("Findings".into())));
+    let mut folded = Vec::new();
     for (index, finding) in profile.findings.iter().enumerate().take(most) {
-        parts.push(diagnostic(&lines, index, finding));
-        parts.extend(footnote(finding));
+        let place = if index < MOST_IN_VIEW { &mut parts } else { &mut folded };
+        place.push(diagnostic(&lines, index, finding));
+        place.extend(footnote(finding));
     }
+    parts.extend((!folded.is_empty()).then(|| Part::Fold { summary: "More findings".into(), parts: folded }));
     if profile.findings.len() > most {
         parts.push(Part::Note(format!("{} more findings are in the JSON.", profile.findings.len() - most)));
     }

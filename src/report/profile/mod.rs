@@ -25,7 +25,7 @@ impl Medium {
     /// More findings than this are only counted.
     fn most_findings(self) -> usize {
         match self {
-            Self::Screen => 30,
+            Self::Screen => findings::MOST_IN_VIEW,
             Self::Page => 1000,
         }
     }
