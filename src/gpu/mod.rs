@@ -24,6 +24,7 @@ mod ticket;
 mod timeline;
 mod tracker;
 mod tuning;
+mod workers;
 mod workgroup;
 
 use std::sync::{Arc, OnceLock};

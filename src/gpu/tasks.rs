@@ -13,7 +13,7 @@ use std::task::{Poll, Waker};
 
 use parking_lot::{Condvar, Mutex};
 
-use super::{AccessKind, Error, Gpu, Result, Shared, Submission};
+use super::{AccessKind, Error, Gpu, Result, Shared, Submission, workers};
 
 /// As in CUDA, a host that runs this far ahead is made to wait.
 const MOST_QUEUED: usize = 1024;
@@ -46,7 +46,7 @@ pub(crate) struct TaskList(Mutex<Vec<(Arc<Task>, AccessKind)>>);
 
 type Work = Box<dyn FnOnce() -> Result<Submission> + Send>;
 
-/// One GPU's tasks that submit work. One thread does them in order, and ends when there are none.
+/// One GPU's tasks that submit work. One thread does them in order, and is given back when there are none.
 #[derive(Default)]
 pub(super) struct Backlog(Mutex<BacklogState>);
 
@@ -66,10 +66,6 @@ pub(crate) struct Pending<R> {
 
 pub(super) fn is_in_task() -> bool {
     CURRENT.get() != NO_TASK
-}
-
-fn thread_error(error: std::io::Error) -> Error {
-    Error::OutOfMemory { what: format!("a thread ({error})") }
 }
 
 impl Task {
@@ -192,8 +188,7 @@ impl Gpu {
         let mut backlog = self.0.backlog.0.lock();
         if backlog.last.is_none() {
             let gpu = self.clone();
-            let thread = std::thread::Builder::new().name("gpumem-backlog".into());
-            thread.spawn(move || gpu.work_off_backlog()).map_err(thread_error)?;
+            workers::start(move || gpu.work_off_backlog())?;
         }
         let task = Task::new(self, uses);
         backlog.queued.push_back((task.clone(), Box::new(work)));
@@ -256,8 +251,8 @@ impl Gpu {
             });
             task.end(outcome);
         };
-        if let Err(error) = std::thread::Builder::new().name("gpumem-wait".into()).spawn(run) {
-            *pending.value.lock() = Some(Err(thread_error(error)));
+        if let Err(error) = workers::start(run) {
+            *pending.value.lock() = Some(Err(error));
             pending.task.end(Ok(Submission::default()));
         }
         pending

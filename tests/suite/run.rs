@@ -201,7 +201,7 @@ fn passes_share_buffers_and_preprocess() {
 fn mistakes_are_explained_and_harm_no_file() {
     let folder = Folder::new().with("k.wgsl", SAXPY).with("old.npy", "precious");
     let run = |rest: &str| folder.run(&format!("run k.wgsl --save y=old.npy {rest}"));
-    run("--threads 64").refused(&["--bind x=zeros:64", "--bind a='0'", "--fill"]);
+    run("--threads 64").refused(&["--bind x=zeros:64", "--bind a=0", "--fill"]);
     run("--fill zeros").refused(&["--threads"]);
     run("--threads 1,000 --fill zeros").refused(&["commas separate dimensions"]);
     run("--threads 4 --fill zeros --bind X=zeros:4").refused(&["variable `X`", "`x`"]);

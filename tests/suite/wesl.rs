@@ -62,7 +62,7 @@ fn a_manifest_gives_the_root_and_a_module_is_one_under_any_path() {
     let main = "import super::super::data::put;\nimport lib::peek;
         @compute @workgroup_size(1) fn main() { put(0u, 7u); put(1u, peek::first()); }";
     let folder = Folder::new()
-        .with("app/wesl.toml", "edition = \"unstable_2025\"\nroot = \"shaders\"\n")
+        .with("app/wesl.toml", "edition = \"2026_pre\"\nroot = \"shaders\"\n")
         .with("app/shaders/deep/k.wgsl", main)
         .with("app/shaders/data.wesl", DATA)
         .with("lib/peek.wesl", "fn first() -> u32 { return app::data::out[0] + 1u; }");
