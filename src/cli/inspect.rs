@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::kernel::KernelChoice;
 use super::outputs::print;
+use crate::job::notation::shell_word;
 use crate::job::{Inspection, ShaderContents, Starter};
 use crate::report::{inspection_text, printable, rust_structs};
 use crate::shader::{Entry, Preprocessor};
@@ -51,41 +52,33 @@ struct StarterPass {
     set: BTreeMap<String, f64>,
 }
 
-impl Arguments {
-    fn starter_command(&self, entry: &Entry, contents: &ShaderContents) -> String {
+impl StarterJob {
+    fn new(arguments: &Arguments, entry: &Entry, contents: &ShaderContents) -> Self {
         let Starter { threads, bindings } = Starter::of(entry);
-        let preprocessing = self.kernel.preprocessing();
-        let mut options = vec![("entry", entry.name.clone())];
-        options.push(("threads", Vec::from_iter(threads.iter().map(u64::to_string)).join("x")));
-        options.extend(preprocessing.folders.iter().map(|folder| ("include", folder.display().to_string())));
-        options.extend(preprocessing.defines.iter().map(|(name, value)| ("define", format!("{name}={value}"))));
-        options.extend(contents.settings.iter().map(|(name, value)| ("set", format!("{name}={value}"))));
-        options.extend(bindings.iter().map(|(name, source)| ("bind", format!("{name}={source}"))));
-        let mut command = format!("gpumem profile {}", quoted(&self.file.to_string_lossy()));
+        let preprocessing = arguments.kernel.preprocessing();
+        let set = contents.settings.iter().cloned().collect();
+        Self {
+            include: preprocessing.folders,
+            define: preprocessing.defines.into_iter().collect(),
+            buffers: bindings,
+            pass: [StarterPass { kernel: arguments.file.clone(), entry: entry.name.clone(), threads, set }],
+        }
+    }
+
+    fn command(&self) -> String {
+        let [pass] = &self.pass;
+        let mut options = vec![("entry", pass.entry.clone())];
+        options.push(("threads", Vec::from_iter(pass.threads.iter().map(u64::to_string)).join("x")));
+        options.extend(self.include.iter().map(|folder| ("include", folder.display().to_string())));
+        options.extend(self.define.iter().map(|(name, value)| ("define", format!("{name}={value}"))));
+        options.extend(pass.set.iter().map(|(name, value)| ("set", format!("{name}={value}"))));
+        options.extend(self.buffers.iter().map(|(name, source)| ("bind", format!("{name}={source}"))));
+        let mut command = format!("gpumem profile {}", shell_word(&pass.kernel.to_string_lossy()));
         for (option, value) in options {
-            command += &format!(" --{option} {}", quoted(&value));
+            command += &format!(" --{option} {}", shell_word(&value));
         }
         command
     }
-
-    fn starter_job(&self, entry: &Entry, contents: &ShaderContents) -> Result<String> {
-        let Starter { threads, bindings } = Starter::of(entry);
-        let preprocessing = self.kernel.preprocessing();
-        let set = contents.settings.iter().cloned().collect();
-        let job = StarterJob {
-            include: preprocessing.folders,
-            define: preprocessing.defines.into_iter().collect(),
-            buffers: bindings.into_iter().collect(),
-            pass: [StarterPass { kernel: self.file.clone(), entry: entry.name.clone(), threads, set }],
-        };
-        toml::to_string(&job).context("cannot write it as TOML")
-    }
-}
-
-/// For a POSIX shell.
-fn quoted(word: &str) -> String {
-    let is_plain = |sign: char| sign.is_ascii_alphanumeric() || "_-=:./,".contains(sign);
-    if word.chars().all(is_plain) { word.into() } else { format!("'{}'", word.replace('\'', r"'\''")) }
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
@@ -102,11 +95,12 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     }
     if arguments.toml {
         ensure!(entries.len() == 1, "there are several entry points; choose one with --entry");
-        return print(&arguments.starter_job(entries[0], &contents)?);
+        let job = StarterJob::new(arguments, entries[0], &contents);
+        return print(&toml::to_string(&job).context("cannot write it as TOML")?);
     }
     print("\nTo begin with, and then with your own sizes and data:\n")?;
     for entry in entries {
-        print(&printable(&(arguments.starter_command(entry, &contents) + "\n")))?;
+        print(&printable(&(StarterJob::new(arguments, entry, &contents).command() + "\n")))?;
     }
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! What a kernel needs before it can be launched.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use naga::valid::Capabilities;
 
@@ -32,22 +32,15 @@ pub(crate) struct ShaderContents {
 pub(crate) struct Starter {
     pub(crate) threads: Vec<u64>,
     /// Each variable with a source, as `--bind` takes it.
-    pub(crate) bindings: Vec<(String, String)>,
+    pub(crate) bindings: BTreeMap<String, String>,
 }
 
 impl Inspection {
     /// Of the entry point `wanted`, or of all.
     pub(crate) fn of(source: Source, wanted: Option<&str>, settings: Vec<(String, f64)>) -> Self {
-        let mut inspection = Self {
-            file: source.name().into(),
-            tested_macros: source.macros.tested.clone(),
-            lacking_macros: source.lacking_macros(),
-            contents: Self::contents(source, wanted, settings),
-        };
-        if inspection.contents.is_ok() {
-            inspection.lacking_macros.clear();
-        }
-        inspection
+        let contents = Self::contents(source.clone(), wanted, settings);
+        let lacking_macros = if contents.is_ok() { BTreeSet::new() } else { source.lacking_macros() };
+        Self { file: source.name().into(), tested_macros: source.macros.tested, lacking_macros, contents }
     }
 
     fn contents(
@@ -63,10 +56,11 @@ impl Inspection {
             }
         }
         let names = wanted.map_or_else(|| Vec::from_iter(shader.entry_names()), |wanted| vec![wanted]);
-        let entries = match names[..] {
-            [] => vec![(String::new(), Ok(shader.entry(None, &settings)?))],
-            [only] => vec![(only.to_owned(), Ok(shader.entry(Some(only), &settings)?))],
-            _ => names.iter().map(|name| ((*name).to_owned(), shader.entry(Some(name), &settings))).collect(),
+        let entries = if names.len() > 1 {
+            names.iter().map(|name| ((*name).to_owned(), shader.entry(Some(name), &settings))).collect()
+        } else {
+            let only = shader.entry(wanted, &settings)?;
+            vec![(only.name.clone(), Ok(only))]
         };
         Ok(ShaderContents { features: shader.needed_features(), overrides, settings, entries })
     }

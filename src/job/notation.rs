@@ -9,6 +9,12 @@ const MAX_COUNT: f64 = 1e15;
 /// What rounding may leave of `1.1k`.
 const ROUNDING_ERROR: f64 = 1e-6;
 
+/// `word` as it must be typed in a POSIX shell.
+pub(crate) fn shell_word(word: &str) -> String {
+    let is_plain = |sign: char| sign.is_ascii_alphanumeric() || "_-=:./,".contains(sign);
+    if word.chars().all(is_plain) { word.into() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+}
+
 /// A whole number, perhaps as `1_000`, `1e6`, `4k` (4,000) or `8Mi` (8 × 2²⁰).
 pub(crate) fn count(text: &str) -> Result<u64> {
     let digits = text.trim().trim_end_matches(char::is_alphabetic);

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::data::{Input, Output};
 use super::description::{Job, Pass, PassGrid};
 use super::error::JobError;
+use super::notation::shell_word;
 use super::supply::{Loaded, Supply, Uses, volume};
 use crate::gpu::Gpu;
 use crate::launch::{Kernel, Launch};
@@ -172,8 +173,7 @@ fn check_all_bound(job: &Job, uses: &BTreeMap<String, Uses<'_>>) -> Result<()> {
     let mut hints = String::new();
     for (name, uses) in &unbound {
         let example = Input::example(uses.forms()?.first(), volume(uses.threads));
-        let quote = if example.contains(['{', '[']) { "'" } else { "" };
-        hints += &format!("  --bind {name}={quote}{example}{quote}\n");
+        hints += &format!("  --bind {name}={}\n", shell_word(&example));
     }
     ensure!(
         unbound.is_empty(),
