@@ -4,16 +4,18 @@ use wgpu::TextureViewDimension;
 
 use super::description::{BoundResource, Dispatch, Grid, INDIRECT_BYTES};
 use crate::gpu::{Error, Gpu, Result};
-use crate::memory::{ImageRange, Memory, MemoryKind, Region};
+use crate::memory::{CUBE_FACES, ImageRange, Memory, MemoryKind, Region};
 use crate::shader::{Resource, Space, Variable};
 
 pub(super) const INDIRECT_COUNTS: &str = "the indirect counts";
 const OTHER_GPU: &str = "it belongs to another GPU; copy it over, or use a mapped buffer";
-const CUBE_FACES: usize = 6;
 
 pub(crate) fn validate(dispatch: &Dispatch) -> Result<()> {
     let gpu = dispatch.gpu();
     for (variable, resource) in dispatch.slots() {
+        if variable.is_binding_array {
+            return Err(Error::Unsupported(format!("only the emulator takes `{}`, a binding array", variable.name)));
+        }
         check_kind(gpu, variable, resource).map_err(|problem| Error::binding(&variable.name, problem))?;
         check_size(gpu, variable, resource)?;
     }
@@ -98,7 +100,7 @@ fn check_texture(
     if given_dimensions != dimensions {
         return Err(format!("it needs a {dimensions}D texture, not a {given_dimensions}D one"));
     }
-    let layers = bound.layers.len();
+    let layers = bound.layers.len() as u32;
     let wanted_layers = match view {
         TextureViewDimension::D2 if layers != 1 => Some("one layer"),
         TextureViewDimension::Cube if layers != CUBE_FACES => Some("6 layers"),

@@ -47,8 +47,8 @@ pub(crate) fn run(
         let machine = machine.as_mut().map_err(|error| error.clone())?;
         machine.run(group, allowance, &mut ()).map_err(|stop| match stop {
             Stop::Stuck { in_loop } => {
-                let place = source.excerpt(program.loops[in_loop].span, "");
-                let place = place.map_or_else(String::new, |place| format!(" at {}", place.location));
+                let place = source.written_place(program.loops[in_loop].span);
+                let place = place.map_or_else(String::new, |(location, _)| format!(" at {}", location));
                 let cause = if program.loops[in_loop].polls { "waits for a later workgroup" } else { "never ends" };
                 Error::Launch(format!("the loop{place} {cause}, in workgroup {group} of `{}`", entry.name))
             }

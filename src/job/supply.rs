@@ -96,10 +96,11 @@ impl Uses<'_> {
             None => return Input::Sampler(Sampling::new(FilterMode::Linear, AddressMode::ClampToEdge)),
             Some(Form::Buffer(buffer)) if buffer.count.is_some() => Vec::new(),
             // A binding is whole words.
-            Some(Form::Buffer(buffer)) if buffer.record.stride_bytes % 4 != 0 => {
+            Some(Form::Buffer(buffer)) if buffer.stride_bytes % 4 != 0 => {
                 vec![volume(self.threads).saturating_add(1) & !1]
             }
             Some(Form::Buffer(_)) => vec![volume(self.threads)],
+            Some(Form::Texture(texture)) if texture.is_cube => Input::CUBE_EXTENTS.into(),
             Some(Form::Texture(texture)) => self.threads[..texture.dimensions].to_vec(),
         };
         // Random loop bounds and sizes would only make a kernel hang or stray.

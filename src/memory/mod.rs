@@ -49,5 +49,5 @@ pub(crate) use identity::{Dependent, Identity};
 pub(crate) use image::ImageRange;
 pub(crate) use kinds::USAGE;
 pub(crate) use region::{Memory, Region, within};
-pub(crate) use shape::TextureShape;
+pub(crate) use shape::{CUBE_FACES, TextureShape};
 pub(crate) use texture::Sampling;

@@ -2,6 +2,9 @@
 
 use wgpu::TextureFormat;
 
+/// The layers of one cube.
+pub(crate) const CUBE_FACES: u32 = 6;
+
 /// Mip levels follow each other, and within each x is fastest. There is no padding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct TextureShape {

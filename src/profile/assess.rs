@@ -17,7 +17,7 @@ use crate::dispatch::volume;
 use crate::emulate::{Resources, Stop, lower, thread_pool};
 use crate::gpu::{AdapterInfo, Error, Gpu, KernelResources, Result, kernel_resources};
 use crate::hardware::{Architecture, Block, Occupancy};
-use crate::shader::{Entry, KernelId, Source};
+use crate::shader::{Entry, KernelId, Source, choices};
 
 /// All other widths together may take this share of the budget. They run on one thread, but without checks.
 const WIDTHS_BUDGET_DIVISOR: u64 = 2 * widths::WIDTHS.len() as u64;
@@ -92,10 +92,11 @@ impl Candidate<'_> {
     }
 
     fn blank(&self, arch: &Architecture, occupancy: Option<Occupancy>) -> Profile {
-        let lines = self.source.lines().map(|(at, text)| SourceLine {
-            file: at.file.to_string(),
-            line: at.line,
-            text: text.into(),
+        let lines = self.source.written_lines().into_iter().map(|written| SourceLine {
+            file: written.location.file.to_string(),
+            line: written.location.line,
+            text: written.text.into(),
+            left_out: written.is_left_out,
         });
         let workgroups_launched = volume(self.groups);
         let kernel = KernelSummary {
@@ -233,6 +234,15 @@ fn what_was_missed(subject: &Subject<'_>, evidence: &Evidence, is_captured: bool
             "only {} of the {launched} workgroups of `{name}` were checked to their end, so the others may race or \
              go out of bounds unseen",
             evidence.groups
+        ));
+    }
+    let arrays = subject.entry.variables.iter().filter(|variable| variable.is_binding_array);
+    let arrays = Vec::from_iter(arrays.map(|variable| variable.name.as_str()));
+    if !arrays.is_empty() {
+        gaps.push(format!(
+            "each binding array has one input for all its elements, so the choice of an element was not checked, and \
+             caches may hit more than they will: {}",
+            choices(arrays)
         ));
     }
     if !has_worked(subject, &evidence.tallies) && evidence.stopped.is_none() && !is_captured {

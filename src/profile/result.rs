@@ -146,8 +146,11 @@ pub struct SourceLine {
     pub file: String,
     /// From 1.
     pub line: u32,
-    /// The line itself.
+    /// The line as it was written.
     pub text: String,
+    /// Whether it is a directive, or lies in an arm of one that was not taken.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub left_out: bool,
 }
 
 /// One access in the source.

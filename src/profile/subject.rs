@@ -38,13 +38,13 @@ pub(super) fn again(count: u64) -> String {
 
 impl Subject<'_> {
     pub(super) fn position(&self, span: naga::Span) -> Position {
-        self.source.excerpt(span, "").map_or_else(
+        self.source.written_place(span).map_or_else(
             || Position { file: self.source.name().into(), ..Position::default() },
-            |at| Position {
-                file: at.location.file.to_string(),
-                line: at.location.line,
-                column: at.column as u32 + 1,
-                width: at.width as u32,
+            |(location, columns)| Position {
+                file: location.file.to_string(),
+                line: location.line,
+                column: columns.start as u32 + 1,
+                width: columns.len() as u32,
             },
         )
     }

@@ -45,7 +45,10 @@ fn kind_and_type(resource: &Resource) -> [String; 2] {
 }
 
 fn binding_row(variable: &Variable) -> [String; 6] {
-    let [kind, wgsl] = kind_and_type(&variable.resource);
+    let [mut kind, wgsl] = kind_and_type(&variable.resource);
+    if variable.is_binding_array {
+        kind += " array";
+    }
     let usage = match (variable.is_read, variable.written) {
         (true, true) => "both",
         (false, true) => "writes",

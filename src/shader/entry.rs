@@ -53,6 +53,8 @@ pub struct Variable {
     pub(crate) is_read: bool,
     /// Whether it is a buffer that is declared `read_write`.
     pub(crate) is_writable: bool,
+    /// Whether it is a `binding_array`, every element of which is the one resource that is bound.
+    pub(crate) is_binding_array: bool,
 }
 
 /// The kind of thing that a [`Variable`] stands for.
@@ -125,7 +127,8 @@ impl Shader {
         })?;
 
         let entry = Entry::new(module.into_owned(), info.into_owned()).map_err(|span| {
-            let message = "binding arrays, external textures and acceleration structures cannot be bound";
+            let message =
+                "acceleration structures, external textures and binding arrays that are written cannot be bound";
             self.source.error_at(message.into(), [(span, "")])
         })?;
         super::rewrite::whole_pointers(entry)
@@ -180,8 +183,15 @@ impl Shader {
 }
 
 fn reflect(module: &naga::Module, global: &naga::GlobalVariable, usage: GlobalUse) -> Option<Variable> {
-    let buffer = |space| Some(Resource::Buffer { space, layout: Layout::of(module, global.ty)? });
-    let resource = match (global.space, &module.types[global.ty].inner) {
+    let written = usage.intersects(GlobalUse::WRITE | GlobalUse::ATOMIC);
+    let ty = match module.types[global.ty].inner {
+        // With one resource for all elements, writes would seem to race.
+        TypeInner::BindingArray { .. } if written => return None,
+        TypeInner::BindingArray { base, .. } => base,
+        _ => global.ty,
+    };
+    let buffer = |space| Some(Resource::Buffer { space, layout: Layout::of(module, ty)? });
+    let resource = match (global.space, &module.types[ty].inner) {
         (AddressSpace::Storage { .. }, _) => buffer(Space::Storage)?,
         (AddressSpace::Uniform, _) => buffer(Space::Uniform)?,
         (AddressSpace::Immediate, _) => buffer(Space::Immediate)?,
@@ -204,8 +214,9 @@ fn reflect(module: &naga::Module, global: &naga::GlobalVariable, usage: GlobalUs
     Some(Variable {
         name: global.name.clone()?,
         slot: global.binding.map(|slot| (slot.group, slot.binding)),
-        written: usage.intersects(GlobalUse::WRITE | GlobalUse::ATOMIC),
-        atomic: has_atomics(module, global.ty),
+        written,
+        atomic: has_atomics(module, ty),
+        is_binding_array: ty != global.ty,
         is_read: usage.intersects(GlobalUse::READ | GlobalUse::ATOMIC),
         is_writable: matches!(global.space, AddressSpace::Storage { access } if access != StorageAccess::LOAD),
         resource,

@@ -22,6 +22,7 @@ mod rust;
 mod source;
 mod stack;
 mod standard;
+mod subgroup_matrix;
 mod tokens;
 #[cfg(feature = "wesl")]
 mod wesl;
@@ -64,7 +65,9 @@ impl Shader {
     }
 
     fn parse_here(source: Source, capabilities: Capabilities) -> Result<Self, ShaderError> {
-        let module = standard::parse(source.text()).map_err(|error| {
+        let text = subgroup_matrix::translate(source.text())
+            .map_err(|refusal| source.error_at(refusal.message.into(), [(refusal.span, "")]))?;
+        let module = standard::parse(text).map_err(|error| {
             let notes: Vec<&str> = error.notes().collect();
             if notes == [limits::NAGA_RECURSION_NOTE] {
                 return limits::nested_too_deeply(&source);

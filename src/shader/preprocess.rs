@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::source::lines_of;
+use super::source::{Substitution, lines_of};
 use super::{Location, ShaderError, Source, condition};
 
 const SUPPORTED: &str =
@@ -98,15 +98,22 @@ impl Expansion<'_> {
             let location = Location { file: file.clone(), line };
             let fail = |message| ShaderError::on_line(message, location.clone(), text);
             let mut code = blank_comments(text, &mut comment_depth);
+            let mut continued = Vec::new();
             while code.trim_start().starts_with('#')
                 && let Some(begun) = code.trim_end().strip_suffix('\\')
             {
                 code.truncate(begun.len());
-                code.extend(lines.next().map(|(next, _)| format!(" {}", blank_comments(next, &mut comment_depth))));
+                if let Some((next, line)) = lines.next() {
+                    code += &format!(" {}", blank_comments(next, &mut comment_depth));
+                    continued.push((next, line));
+                }
             }
             let active = branches.last().is_none_or(|branch| branch.active);
             match code.trim().strip_prefix('#').filter(|rest| !rest.starts_with('{')) {
                 Some(directive) => {
+                    for (text, line) in [(text, line)].into_iter().chain(continued) {
+                        self.output.leave_out(text, Location { file: file.clone(), line });
+                    }
                     let (name, argument) = split_word(directive.trim_start());
                     let argument = argument.trim();
                     if matches!(name, "if" | "ifdef" | "ifndef" | "elif" | "else") {
@@ -132,11 +139,11 @@ impl Expansion<'_> {
                     for name in values_asked_for(&code).filter(|name| !self.macros.contains_key(*name)) {
                         self.output.macros.lacking.entry(name.into()).or_insert_with(|| Some(location.clone()));
                     }
-                    let expanded = self.substitute(&code).map_err(fail)?;
+                    let (expanded, substitutions) = self.substitute(&code).map_err(fail)?;
                     super::limits::check_size(&self.output)?;
-                    self.output.push_line(&expanded, if expanded == code { text } else { &expanded }, location);
+                    self.output.push_line(&expanded, text, location, substitutions);
                 }
-                None => {}
+                None => self.output.leave_out(text, location),
             }
         }
         match branches.pop() {
@@ -169,7 +176,7 @@ impl Expansion<'_> {
             ("if", _) if let Some(name) = values_asked_for(argument).find(|name| !self.macros.contains_key(*name)) => {
                 Err(format!("`{name}` is not defined; define it"))
             }
-            ("if", _) => condition::evaluate(&self.substitute(&self.resolve_defined(argument))?),
+            ("if", _) => condition::evaluate(&self.substitute(&self.resolve_defined(argument))?.0),
             ("ifdef" | "ifndef", (name, "")) if !name.is_empty() => {
                 Ok(self.macros.contains_key(name) == (kind == "ifdef"))
             }
@@ -230,19 +237,29 @@ impl Expansion<'_> {
         Ok(Some((path, text)))
     }
 
-    fn substitute(&self, code: &str) -> Result<String, String> {
+    fn substitute(&self, code: &str) -> Result<(String, Vec<Substitution>), String> {
         let mut output = String::with_capacity(code.len());
-        // Bevy writes a macro's value as `#{NAME}`.
-        let mut parts = code.split("#{");
+        let mut substitutions = Vec::new();
         let mut allowance = MAX_EXPANSIONS_A_LINE;
-        self.expand_into(&mut output, parts.next().unwrap_or(""), &mut Vec::new(), &mut allowance)?;
-        for part in parts {
-            let (name, rest) = part.split_once('}').ok_or("`#{` has no `}`")?;
-            for text in [name, rest] {
-                self.expand_into(&mut output, text, &mut Vec::new(), &mut allowance)?;
+        let mut columns = Substitution { written: 0..0, expanded: 0..0 };
+        let mut rest = code;
+        while let Some(first) = rest.chars().next() {
+            // Bevy writes a macro's value as `#{NAME}`.
+            let (name, after) = match rest.strip_prefix("#{") {
+                Some(inner) => inner.split_once('}').ok_or("`#{` has no `}`")?,
+                None => rest.split_at(split_word(rest).0.len().max(first.len_utf8())),
+            };
+            let written = &rest[..rest.len() - after.len()];
+            let start = output.len();
+            self.expand_into(&mut output, name, &mut Vec::new(), &mut allowance)?;
+            columns.written = columns.written.end..columns.written.end + written.chars().count();
+            columns.expanded = columns.expanded.end..columns.expanded.end + output[start..].chars().count();
+            if output[start..] != *written {
+                substitutions.push(columns.clone());
             }
+            rest = after;
         }
-        Ok(output)
+        Ok((output, substitutions))
     }
 
     fn expand_into<'a>(

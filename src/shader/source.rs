@@ -1,6 +1,7 @@
 //! Shader text that knows the file and line behind each of its lines, and errors that show them.
 
 use std::fmt;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -12,12 +13,47 @@ use super::macros::MacroUse;
 pub struct Source {
     name: Arc<str>,
     text: String,
-    origins: Vec<Location>,
-    line_starts: Vec<usize>,
-    /// Each line as people should see it, which keeps comments that `text` may have lost.
-    shown: Vec<String>,
+    /// One for each line of `text`.
+    lines: Vec<Line>,
+    /// The directives, and the arms that were not taken.
+    left_out: Vec<(Location, String)>,
     pub(super) files: Vec<PathBuf>,
     pub(crate) macros: MacroUse,
+}
+
+#[derive(Clone, Debug)]
+struct Line {
+    origin: Location,
+    start_byte: usize,
+    /// With its comments, and before any macro was expanded.
+    written: String,
+    substitutions: Vec<Substitution>,
+}
+
+/// The columns of a macro in a line, from 0, and those of what it became.
+#[derive(Clone, Debug)]
+pub(super) struct Substitution {
+    pub(super) written: Range<usize>,
+    pub(super) expanded: Range<usize>,
+}
+
+/// A line as its author sees it.
+pub(crate) struct WrittenLine<'a> {
+    pub(crate) location: &'a Location,
+    pub(crate) text: &'a str,
+    pub(crate) is_left_out: bool,
+}
+
+impl Line {
+    /// The columns of the written line that the expanded `column` came from.
+    fn written_columns(&self, column: usize) -> Range<usize> {
+        let start = match self.substitutions.iter().rfind(|substitution| substitution.expanded.start <= column) {
+            Some(Substitution { written, expanded }) if expanded.contains(&column) => return written.clone(),
+            Some(Substitution { written, expanded }) => written.end + column - expanded.end,
+            None => column,
+        };
+        start..start + 1
+    }
 }
 
 /// The lines of a file, whether they end in LF, CR LF or CR.
@@ -32,7 +68,7 @@ impl Source {
     pub fn new(name: &str, text: &str) -> Self {
         let mut source = Self::empty(name);
         for (text, line) in lines_of(text).zip(1..) {
-            source.push_line(text, text, Location { file: source.name.clone(), line });
+            source.push_line(text, text, Location { file: source.name.clone(), line }, Vec::new());
         }
         source
     }
@@ -41,20 +77,21 @@ impl Source {
         Self {
             name: name.into(),
             text: String::new(),
-            origins: Vec::new(),
-            line_starts: Vec::new(),
-            shown: Vec::new(),
+            lines: Vec::new(),
+            left_out: Vec::new(),
             files: Vec::new(),
             macros: MacroUse::default(),
         }
     }
 
-    pub(super) fn push_line(&mut self, text: &str, shown: &str, origin: Location) {
-        self.shown.push(shown.into());
-        self.line_starts.push(self.text.len());
-        self.text.push_str(text);
+    pub(super) fn push_line(&mut self, code: &str, written: &str, origin: Location, substitutions: Vec<Substitution>) {
+        self.lines.push(Line { origin, start_byte: self.text.len(), written: written.into(), substitutions });
+        self.text.push_str(code);
         self.text.push('\n');
-        self.origins.push(origin);
+    }
+
+    pub(super) fn leave_out(&mut self, written: &str, origin: Location) {
+        self.left_out.push((origin, written.into()));
     }
 
     /// The name of the outermost file.
@@ -74,7 +111,16 @@ impl Source {
 
     /// Each line, and where it came from.
     pub fn lines(&self) -> impl Iterator<Item = (&Location, &str)> {
-        self.origins.iter().zip(self.shown.iter().map(String::as_str))
+        self.lines.iter().map(|line| (&line.origin, line.written.as_str()))
+    }
+
+    /// File by file, with the lines that preprocessing left out.
+    pub(crate) fn written_lines(&self) -> Vec<WrittenLine<'_>> {
+        let kept = self.lines().map(|(location, text)| WrittenLine { location, text, is_left_out: false });
+        let left_out = self.left_out.iter().map(|(location, text)| WrittenLine { location, text, is_left_out: true });
+        let mut lines = Vec::from_iter(kept.chain(left_out));
+        lines.sort_by_key(|line| (line.location.file != self.name, &line.location.file, line.location.line));
+        lines
     }
 
     pub(super) fn error(&self, message: String) -> ShaderError {
@@ -90,17 +136,28 @@ impl Source {
         if excerpts.is_empty() { self.error(message) } else { ShaderError { message, excerpts } }
     }
 
-    pub(crate) fn excerpt(&self, span: naga::Span, label: &str) -> Option<Excerpt> {
+    /// The line on which `span` starts, its code, and the columns of that which `span` covers.
+    fn locate(&self, span: naga::Span) -> Option<(&Line, &str, Range<usize>)> {
         let range = span.to_range()?;
         // An unexpected end of file points past the last line.
         let start = range.start.min(self.text.len().checked_sub(1)?);
-        let before = self.text.get(..start)?;
-        let line = self.line_starts.partition_point(|first| *first <= start) - 1;
-        let line_start = self.line_starts[line];
-        let text = self.text[line_start..].lines().next()?;
-        let marked = self.text.get(start..range.end.min(line_start + text.len())).unwrap_or("");
-        let column = before[line_start..].chars().count();
-        let mut excerpt = Excerpt::new(self.origins[line].clone(), text, column, marked.chars().count().max(1));
+        let line = &self.lines[self.lines.partition_point(|line| line.start_byte <= start) - 1];
+        let code = self.text[line.start_byte..].lines().next()?;
+        let marked = self.text.get(start..range.end.min(line.start_byte + code.len())).unwrap_or("");
+        let column = self.text.get(line.start_byte..start)?.chars().count();
+        Some((line, code, column..column + marked.chars().count().max(1)))
+    }
+
+    /// The line of `span`, and its columns as that was written.
+    pub(crate) fn written_place(&self, span: naga::Span) -> Option<(&Location, Range<usize>)> {
+        let (line, _, columns) = self.locate(span)?;
+        Some((&line.origin, line.written_columns(columns.start).start..line.written_columns(columns.end - 1).end))
+    }
+
+    /// With macros expanded, as a compiler's complaint may be about what one became.
+    fn excerpt(&self, span: naga::Span, label: &str) -> Option<Excerpt> {
+        let (line, code, columns) = self.locate(span)?;
+        let mut excerpt = Excerpt::new(line.origin.clone(), code, columns.start, columns.len());
         // The validator's labels are names of IR nodes, which mean nothing to users.
         if !label.starts_with("naga::") {
             excerpt.label = label.into();

@@ -9,8 +9,7 @@ const ELECT: &str = "subgroupElect";
 const ELECT_DEFINITION: &str = "fn subgroupElect() -> bool { return subgroupExclusiveAdd(1u) == 0u; }";
 
 /// Parses `text`. What is changed on the way keeps every other token in its place, so spans still fit `text`.
-pub(super) fn parse(text: &str) -> Result<Module, ParseError> {
-    let mut text = text.to_owned();
+pub(super) fn parse(mut text: String) -> Result<Module, ParseError> {
     loop {
         let error = match parse_str(&text) {
             Ok(module) => return Ok(adapted(module)),

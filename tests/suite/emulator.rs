@@ -291,6 +291,72 @@ fn cooperative_matrices_multiply_at_any_width() {
 }
 
 #[test]
+fn chromiums_subgroup_matrices_multiply_and_keep_their_lines() {
+    let body = "var sums: array<subgroup_matrix_result<f32, 8u, SIDE>, 2>;
+        for (var half = 0u; half < 2u; half++) {
+            let left = subgroupMatrixLoad<subgroup_matrix_left<f32, 8, 8>>(&a, min(0u, 1u), false, 8u);
+            sums[half] = subgroupMatrixMultiplyAccumulate(
+                left, subgroupMatrixLoad<subgroup_matrix_right<f32, 8, 8>>(&a, 64u * half, true, 8u,), sums[half]);
+        }
+        subgroupMatrixStore(&out, 0u, sums[1], false, 8u);
+        subgroupMatrixStore(&out, 64u, subgroupMatrixLoad<subgroup_matrix_left<f32, 8, 8>>(&a, 0u, false, 8u), true, 8u);";
+    let variables = arrays(&[("a", "f32"), ("out", "f32")]);
+    let wgsl = kernel(&format!("enable chromium_experimental_subgroup_matrix; const SIDE = 8; {variables}"), 32, body);
+    let folder = Folder::new().with("k.wgsl", &wgsl);
+    let launch = "k.wgsl --groups 1 --bind a=iota:128 --bind out=zeros:";
+    let product = (0..64).map(|index| (0..8).map(|k| (index / 8 * 8 + k) * (64 + index % 8 * 8 + k)).sum::<usize>());
+    let transposed = (0..64).map(|index| index % 8 * 8 + index / 8);
+    let expected = Vec::from_iter(product.chain(transposed).map(|number| number as f64));
+    assert_eq!(folder.run(&format!("run {launch}128 --save out=- --emulate")).json(), serde_json::json!(expected));
+    assert_says(&folder.run(&format!("profile {launch}128")).ok().out, &["No findings"]);
+    assert_says(&folder.run(&format!("profile {launch}127")).out, &["error[out-of-bounds]", "k.wgsl:10:9"]);
+
+    let folder = folder.with("k.wgsl", wgsl.replace("SIDE = 8", "SIDE = 16"));
+    folder.run(&format!("profile {launch}128")).refused(&["8 × 8 or 16 × 16", "k.wgsl:3"]);
+}
+
+#[test]
+fn cubes_are_sampled_as_the_adapter_does_also_across_edges() {
+    let directions = "let turn = f32(id.x) * vec2f(0.7548777, 0.5698403);
+        let height = 2.0 * fract(turn.x + 0.01) - 1.0;
+        let direction = vec3f(sqrt(1.0 - height * height) * vec2f(cos(turn.y), sin(turn.y)), height);";
+    let variables = arrays(&[("out", "vec4f")])
+        + "@group(0) @binding(1) var t: texture_cube<f32>; @group(0) @binding(2) var s: sampler;";
+    // At a corner, each GPU may blend the three faces in its own way.
+    let body = format!(
+        "{directions} let reach = abs(direction) / max(abs(direction.x), max(abs(direction.y), abs(direction.z)));
+        if any(reach < vec3f(0.74)) {{ out[id.x] = textureSampleLevel(t, s, direction, 0.0); }}"
+    );
+    let folder = Folder::new().with("k.wgsl", kernel(&variables, 64, &body));
+    for sampler in ["nearest", "linear"] {
+        let arguments = format!("--threads 1024 --bind t=rand:4x24 --bind s={sampler} --bind out=zeros:1024");
+        let [expected, found] = both(&folder, &[], &arguments, 32).unwrap();
+        let differences = expected.iter().zip(&found).map(|(a, b)| (f32::from_bits(*a) - f32::from_bits(*b)).abs());
+        assert!(differences.fold(0.0, f32::max) < 0.01, "{sampler}");
+        assert!(found.iter().filter(|bits| **bits != 0).count() > 3000);
+    }
+    folder.run("run k.wgsl --threads 64 --bind t=rand:4x4 --fill zeros").refused(&["six squares"]);
+}
+
+#[test]
+fn a_binding_array_takes_one_input_for_all_its_elements_and_says_so() {
+    let declarations = format!(
+        "enable wgpu_binding_array; struct Mesh {{ points: array<u32> }} {}
+        @group(0) @binding(1) var<storage, read_write> meshes: binding_array<Mesh>;",
+        arrays(&[("out", "u32")])
+    );
+    let folder = Folder::new().with("k.wgsl", kernel(&declarations, 4, "out[id.x] = meshes[id.x].points[3u - id.x];"));
+    let launch = "k.wgsl --groups 1 --bind out=zeros:4 --bind meshes=iota:";
+    assert_eq!(folder.run(&format!("run {launch}4 --save out=- --emulate")).json(), serde_json::json!([3, 2, 1, 0]));
+    assert_says(&folder.run(&format!("profile {launch}4")).ok().out, &["note[incomplete]", "`meshes`"]);
+    assert_says(&folder.run(&format!("profile {launch}3")).out, &["error[out-of-bounds]"]);
+    assert_eq!(folder.run(&format!("run {launch}4")).code, 2);
+
+    let folder = folder.with("k.wgsl", kernel(&declarations, 4, "meshes[id.x].points[0] = 1u;"));
+    folder.run(&format!("profile {launch}4")).refused(&["binding arrays that are written"]);
+}
+
+#[test]
 fn narrow_and_wide_numbers_keep_their_places_in_memory() {
     let declarations =
         "enable f16; enable wgpu_f64; struct S { h: vec3h, d: f64, n: i64 }".to_owned() + &arrays(&[("a", "S")]);

@@ -67,12 +67,11 @@ fn one_buffer_in_two_slots_runs_and_its_races_are_found() {
 
 #[test]
 fn a_profile_that_checked_nothing_fails_and_cannot_be_compared() {
-    let cube = "@group(0) @binding(1) var t: texture_cube<f32>;";
-    let wgsl = kernel(&(arrays(&[("a", "u32")]) + cube), 1, "a[0] = textureDimensions(t).x;");
+    let wgsl = kernel(&arrays(&[("a", "u32")]), 2048, "a[0] = 1u;");
     let folder = Folder::new()
         .with("k.wgsl", wgsl)
         .with("job.toml", "fill = 'zeros'\npass = [{ kernel = 'k.wgsl', groups = 1 }]");
-    assert_says(&folder.run("profile job.toml").out, &["error[incomplete]", "the cube texture `t`"]);
+    assert_says(&folder.run("profile job.toml").out, &["error[incomplete]", "more than 1024 invocations"]);
     assert_eq!(folder.run("profile job.toml --json unchecked.json").code, 1);
     folder.run("compare unchecked.json unchecked.json").refused(&["no counts for `main`"]);
 }

@@ -61,3 +61,27 @@ fn a_directive_goes_on_after_a_backslash() {
     let source = Preprocessor::default().expand("k.wgsl", text).unwrap();
     assert_eq!(Vec::from_iter(source.lines().map(|(location, _)| location.line)), [6, 8]);
 }
+
+#[test]
+fn a_profile_shows_the_source_as_it_was_written() {
+    let wgsl = "#define FAR (lane + 1000u)
+@group(0) @binding(0) var<storage, read_write> a: array<u32>;
+@compute @workgroup_size(4) fn main(@builtin(local_invocation_index) lane: u32) {
+#ifdef NEVER
+    a[lane] = 1u;
+#endif
+    let far = FAR; /* é */ let stray = a[FAR]; a[lane] = stray;
+}";
+    let folder = crate::support::Folder::new().with("k.wgsl", wgsl);
+    let ran = folder.run("profile k.wgsl --groups 1 --fill zeros --json - --html page.html");
+    let profile: serde_json::Value = serde_json::from_str(&ran.out).unwrap();
+    let source = profile["source"].as_array().unwrap();
+    assert_eq!(Vec::from_iter(source.iter().map(|line| line["text"].as_str().unwrap())), Vec::from_iter(wgsl.lines()));
+    let left_out = source.iter().filter(|line| line["left_out"] == true).map(|line| line["line"].as_u64().unwrap());
+    assert_eq!(Vec::from_iter(left_out), [1, 4, 5, 6]);
+
+    let stray = &profile["findings"][0];
+    let [column, width] = ["column", "width"].map(|key| stray[key].as_u64().unwrap() as usize);
+    assert_eq!(String::from_iter(wgsl.lines().nth(6).unwrap().chars().skip(column - 1).take(width)), "a[FAR]");
+    assert!(String::from_utf8(folder.read("page.html")).unwrap().contains("row left-out"));
+}

@@ -204,7 +204,8 @@ impl Lowering<'_> {
         let whole = match self.lowered(base)? {
             Lowered::Pointer(pointer) => return Ok(Lowered::Pointer(self.index_pointer(&pointer, index)?.into())),
             Lowered::Data(values) => values,
-            _ => return Err(unsupported("an array of bindings")),
+            Lowered::Bindings(element) => return Ok(Lowered::clone(&element)),
+            Lowered::Texture(_) | Lowered::Sampler(_) => return Err(unsupported("this index")),
         };
         if !self.frame.flow.is_only_indexed(handle) {
             self.note_index_into_value(handle)?;

@@ -3,6 +3,7 @@
 
 mod arithmetic;
 mod cooperative;
+mod cube;
 mod expression;
 mod math;
 mod packing;
@@ -49,6 +50,8 @@ enum Lowered {
     Pointer(Rc<Pointer>),
     Texture(Rc<TextureHandle>),
     Sampler(Sampling),
+    /// A binding array, all of whose elements are this one.
+    Bindings(Rc<Lowered>),
 }
 
 /// One call of a function.
@@ -235,7 +238,8 @@ impl<'a> Lowering<'a> {
         match *inner {
             TypeInner::Scalar(scalar) | TypeInner::Atomic(scalar) => vec![(0, scalar)],
             TypeInner::CooperativeMatrix { columns, rows, scalar, .. } => {
-                vec![(0, scalar); (columns as usize * rows as usize).div_ceil(self.matrix_holders())]
+                let held = (columns as u32 * rows as u32).div_ceil(self.matrix_holders() as u32);
+                (0..held).map(|index| (index * u32::from(scalar.width), scalar)).collect()
             }
             _ => {
                 let mut leaves = Vec::new();

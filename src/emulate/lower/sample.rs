@@ -3,15 +3,19 @@
 use naga::{BinaryOperator, Expression, Handle, MathFunction, SampleLevel, Scalar};
 use wgpu::{AddressMode, FilterMode, MipmapFilterMode};
 
+use super::cube::FacePoint;
 use super::texture::TextureHandle;
 use super::{Lowered, Lowering, Value, unsupported};
 use crate::gpu::Result;
-use crate::memory::Sampling;
+use crate::memory::{CUBE_FACES, Sampling};
 
 /// One call that samples, apart from its texture and its level of detail.
 struct Sample {
     sampling: Sampling,
-    coordinate: Handle<Expression>,
+    /// From 0 to 1 along each axis.
+    fractions: Vec<Value>,
+    /// Of a cube.
+    face: Option<Value>,
     layer: Option<Handle<Expression>>,
     offset: Option<Handle<Expression>>,
 }
@@ -37,10 +41,16 @@ impl Lowering<'_> {
         if clamp_to_edge {
             sampling.address = [AddressMode::ClampToEdge; 3];
         }
-        let sample = Sample { sampling, coordinate, layer, offset };
+        let coordinate = self.data(coordinate)?;
+        let sample = if texture.is_cube {
+            let FacePoint { face, fractions } = self.face_point(&coordinate)?;
+            Sample { sampling, fractions, face: Some(face), layer, offset }
+        } else {
+            Sample { sampling, fractions: coordinate.to_vec(), face: None, layer, offset }
+        };
         if let Some(channel) = gather {
             let footprint = self.footprint(&texture, &sample, FilterMode::Linear)?;
-            let corners = self.read_corners(&texture, &footprint, layer)?;
+            let corners = self.read_corners(&texture, &footprint, &sample)?;
             // In the order of WGSL's specification.
             return Ok([2, 3, 1, 0].map(|corner| corners[corner][channel as usize]).into());
         }
@@ -100,7 +110,7 @@ impl Lowering<'_> {
     /// The first mip level of `texture`.
     fn sample_level(&mut self, texture: &TextureHandle, sample: &Sample, filter: FilterMode) -> Result<Vec<Value>> {
         let footprint = self.footprint(texture, sample, filter)?;
-        let corners = self.read_corners(texture, &footprint, sample.layer)?;
+        let corners = self.read_corners(texture, &footprint, sample)?;
         self.filter(corners, &footprint)
     }
 
@@ -110,11 +120,11 @@ impl Lowering<'_> {
         sample: &Sample,
         filter: FilterMode,
     ) -> Result<Vec<AxisFootprint>> {
-        let Sample { sampling, coordinate, offset, .. } = *sample;
+        let Sample { sampling, offset, .. } = *sample;
         let offset = offset.map(|offset| self.data(offset)).transpose()?;
         let is_linear = filter == FilterMode::Linear;
         let mut footprint = Vec::new();
-        for (axis, fraction) in self.data(coordinate)?.iter().enumerate() {
+        for (axis, fraction) in sample.fractions.iter().enumerate() {
             let len = texture.shape.size[axis];
             let scaled = self.binary_with(BinaryOperator::Multiply, *fraction, len.into())?;
             // From the centre of the first texel.
@@ -125,11 +135,16 @@ impl Lowering<'_> {
                 let offset = self.convert(offset[axis], Scalar::F32)?;
                 first = self.add(first, offset)?;
             }
-            let mut texels = vec![self.addressed(first, len, sampling.address[axis])?];
+            let mut positions = vec![first];
             if is_linear {
-                let second = self.binary_with(BinaryOperator::Add, first, 1.0)?;
-                texels.push(self.addressed(second, len, sampling.address[axis])?);
+                positions.push(self.binary_with(BinaryOperator::Add, first, 1.0)?);
             }
+            let texels = self.each([&positions], |this, [position]| match texture.is_cube {
+                // Past an edge lies the next face.
+                true if is_linear => Ok(position),
+                true => this.clamp_to(position, 0.0, (len - 1).into()),
+                false => this.addressed(position, len, sampling.address[axis]),
+            })?;
             footprint.push(AxisFootprint { texels, share });
         }
         Ok(footprint)
@@ -165,18 +180,33 @@ impl Lowering<'_> {
         &mut self,
         texture: &TextureHandle,
         footprint: &[AxisFootprint],
-        layer: Option<Handle<Expression>>,
+        sample: &Sample,
     ) -> Result<Vec<Vec<Value>>> {
-        let layer = layer.map(|layer| self.scalar(layer)).transpose()?;
-        let layer = layer.map(|layer| self.clamp_to(layer, 0.0, (texture.shape.size[2] - 1).into())).transpose()?;
+        let layer = sample.layer.map(|layer| self.first_layer(texture, layer)).transpose()?;
         let count = footprint.iter().map(|axis| axis.texels.len()).product();
         let mut corners = Vec::new();
         for corner in 0..count {
             let along = |axis: usize| footprint.get(axis).map(|footprint| footprint.texels[corner >> axis & 1]);
-            let texel = self.texel(texture, [along(0), along(1), along(2).or(layer), None]);
+            let place = match (sample.face, along(0), along(1)) {
+                (Some(face), Some(x), Some(y)) => {
+                    let [x, y, face] = self.cube_texel(face, [x, y], texture.shape.size[0])?;
+                    let layer = layer.map_or(Ok(face), |first| self.add(face, first))?;
+                    [Some(x), Some(y), Some(layer), None]
+                }
+                (_, x, y) => [x, y, along(2).or(layer), None],
+            };
+            let texel = self.texel(texture, place);
             corners.push(self.read_texel(texture, &texel, corner == 0)?);
         }
         Ok(corners)
+    }
+
+    /// The layer at which the image or cube `index` of an array starts.
+    fn first_layer(&mut self, texture: &TextureHandle, index: Handle<Expression>) -> Result<Value> {
+        let layers_each = if texture.is_cube { CUBE_FACES } else { 1 };
+        let index = self.scalar(index)?;
+        let index = self.clamp_to(index, 0.0, (texture.shape.size[2] / layers_each - 1).into())?;
+        self.binary_with(BinaryOperator::Multiply, index.reinterpreted(Scalar::U32), layers_each.into())
     }
 
     fn filter(&mut self, mut corners: Vec<Vec<Value>>, footprint: &[AxisFootprint]) -> Result<Vec<Value>> {
@@ -191,7 +221,7 @@ impl Lowering<'_> {
 
 /// Where a sample lies along one axis.
 struct AxisFootprint {
-    /// One, or two to blend.
+    /// One, or two to blend. On a cube they are whole floats, which may lie past an edge.
     texels: Vec<Value>,
     /// Of the second.
     share: Value,

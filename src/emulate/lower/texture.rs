@@ -12,7 +12,7 @@ use super::{Lowered, Lowering, Value, unsupported};
 use crate::emulate::sites::{MemorySpace, Storage};
 use crate::emulate::texel::{Channel, Encoding, TexelLayout};
 use crate::gpu::Result;
-use crate::memory::TextureShape;
+use crate::memory::{CUBE_FACES, TextureShape};
 use crate::shader::access::Step;
 
 const CHANNELS: usize = 4;
@@ -31,6 +31,7 @@ pub(super) struct TextureHandle {
     layout: TexelLayout,
     is_writable: bool,
     is_depth: bool,
+    pub(super) is_cube: bool,
 }
 
 impl TextureHandle {
@@ -78,12 +79,16 @@ impl Lowering<'_> {
         memory: usize,
         shape: TextureShape,
     ) -> Result<Lowered> {
-        let (dimensions, class) = match *ty {
-            TypeInner::Image { dim: ImageDimension::D1, class, .. } => (1, class),
-            TypeInner::Image { dim: ImageDimension::D2, class, .. } => (2, class),
-            TypeInner::Image { dim: ImageDimension::D3, class, .. } => (3, class),
-            _ => return Err(unsupported(&format!("the cube texture `{name}`"))),
+        let TypeInner::Image { dim, class, .. } = *ty else { return Err(unsupported(&format!("`{name}`"))) };
+        let dimensions = match dim {
+            ImageDimension::D1 => 1,
+            ImageDimension::D2 | ImageDimension::Cube => 2,
+            ImageDimension::D3 => 3,
         };
+        let is_cube = dim == ImageDimension::Cube;
+        if is_cube && (shape.size[0] != shape.size[1] || !shape.size[2].is_multiple_of(CUBE_FACES)) {
+            return Err(unsupported(&format!("`{name}`, a cube that is not six squares")));
+        }
         let is_multisampled =
             matches!(class, ImageClass::Sampled { multi: true, .. } | ImageClass::Depth { multi: true });
         let layout = TexelLayout::of(shape.format).filter(|_| !is_multisampled);
@@ -103,7 +108,8 @@ impl Lowering<'_> {
         let is_writable =
             matches!(class, ImageClass::Storage { access, .. } if access.contains(naga::StorageAccess::STORE));
         let is_depth = matches!(class, ImageClass::Depth { .. });
-        let texture = TextureHandle { variable, shape, first_level: 0, offset_bytes: 0, layout, is_writable, is_depth };
+        let texture =
+            TextureHandle { variable, shape, first_level: 0, offset_bytes: 0, layout, is_writable, is_depth, is_cube };
         Ok(Lowered::Texture(texture.into()))
     }
 
@@ -210,12 +216,13 @@ impl Lowering<'_> {
                 Ok(texture.seen(channels))
             }
             Expression::ImageQuery { image, query } => {
-                let shape = self.texture_of(image)?.shape;
+                let TextureHandle { shape, is_cube, .. } = *self.texture_of(image)?;
                 let counts = match query {
                     ImageQuery::Size { level: Some(level) } if shape.levels > 1 => {
                         return self.level_size(shape, level);
                     }
                     ImageQuery::Size { .. } => shape.extents(),
+                    ImageQuery::NumLayers if is_cube => &[shape.size[2] / CUBE_FACES],
                     ImageQuery::NumLayers => &shape.size[2..],
                     ImageQuery::NumLevels => &[shape.levels],
                     ImageQuery::NumSamples => &[1],

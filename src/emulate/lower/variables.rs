@@ -69,7 +69,10 @@ impl Lowering<'_> {
                     let variable = self.track_own(global.name.as_deref(), global.ty);
                     Lowered::Pointer(self.own_variable(variable, global.ty, initial.as_deref())?)
                 }
-                _ => self.shared_variable(global)?,
+                _ if let TypeInner::BindingArray { base, .. } = module.types[global.ty].inner => {
+                    Lowered::Bindings(self.shared_variable(global, base)?.into())
+                }
+                _ => self.shared_variable(global, global.ty)?,
             };
             self.globals.push(lowered);
         }
@@ -81,9 +84,9 @@ impl Lowering<'_> {
         Some((self.resources.bindings[index], &self.entry.variables[index].resource))
     }
 
-    fn shared_variable(&mut self, global: &GlobalVariable) -> Result<Lowered> {
+    fn shared_variable(&mut self, global: &GlobalVariable, ty: Handle<Type>) -> Result<Lowered> {
         let name = global.name.as_deref().unwrap_or_default();
-        let inner = &self.module.types[global.ty].inner;
+        let inner = &self.module.types[ty].inner;
         let variable = match (global.space, self.binding_of(global)) {
             (AddressSpace::WorkGroup, _) => {
                 let bytes = self.size_bytes(inner);

@@ -100,6 +100,9 @@ fn check(module: &Spirv, device: &str, limits: &vk::PhysicalDeviceLimits, suppor
         return refuse(format!("SPIR-V's {capability:?}"));
     }
     for variable in &entry.variables {
+        if variable.is_binding_array {
+            return refuse("a binding array".into());
+        }
         if let Resource::Buffer { space: Space::Immediate, layout } = &variable.resource
             && layout.bytes > limits.max_push_constants_size
         {

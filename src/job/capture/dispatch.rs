@@ -107,6 +107,7 @@ impl Capture {
                 job.inputs.insert(name.clone(), Input::Captured(immediates.into(), None));
                 continue;
             }
+            ensure!(!variable.is_binding_array, "`{name}` was not captured, as it is a binding array");
             let binding = dispatch.binding_of(variable).with_context(|| format!("`{name}` was not captured"))?;
             let is_twin =
                 |(known, _): &&(&Binding<Data>, _)| (known.resource, &known.view) == (binding.resource, &binding.view);

@@ -120,7 +120,7 @@ impl Export {
             Form::Buffer(_) if forms.iter().any(|form| !forms[0].agrees_with(form)) => "bin",
             Form::Buffer(form) => {
                 // WGSL ignores what follows the last whole element.
-                let elements = contents.bytes.len().saturating_sub(form.header_bytes) / form.record.stride_bytes;
+                let elements = contents.bytes.len().saturating_sub(form.header_bytes) / form.stride_bytes;
                 contents.bytes.truncate(form.bytes(form.count.unwrap_or(elements)).unwrap_or(usize::MAX));
                 let is_array = form.header_bytes == 0 && form.layout != form.element;
                 match contents.bytes.len() <= MOST_JSON_BYTES {

@@ -3,7 +3,7 @@
 use crate::shader::{Layout, Resource, Shape};
 use anyhow::{Result, bail};
 use naga::{ImageClass, ScalarKind};
-use wgpu::TextureFormat;
+use wgpu::{TextureFormat, TextureViewDimension};
 
 use super::number::{Kind, Number};
 
@@ -58,7 +58,7 @@ pub struct BufferForm {
     /// Other members that come before the elements.
     pub header_bytes: usize,
     pub element: Layout,
-    pub record: Record,
+    pub stride_bytes: usize,
     /// `None` where the input decides.
     pub count: Option<usize>,
 }
@@ -69,15 +69,17 @@ pub struct TextureForm {
     /// That of a storage or depth texture. A sampled one takes its format from its input.
     pub format: Option<TextureFormat>,
     pub sampled: Kind,
+    /// Its input then has the faces one below another.
+    pub is_cube: bool,
 }
 
 impl Form {
     /// `None` for a sampler.
     pub fn of(resource: &Resource) -> Result<Option<Self>> {
-        let (dimensions, class) = match resource {
+        let (dimensions, class, view) = match resource {
             Resource::Sampler | Resource::ComparisonSampler => return Ok(None),
             Resource::Buffer { layout, .. } => return Ok(Some(Self::Buffer(BufferForm::of(layout)))),
-            Resource::Texture { dimensions, class, .. } => (*dimensions as usize, *class),
+            Resource::Texture { dimensions, class, view } => (*dimensions as usize, *class, *view),
         };
         let (format, sampled) = match class {
             ImageClass::Storage { format, .. } => {
@@ -89,7 +91,8 @@ impl Form {
             ImageClass::Depth { multi: false } => (Some(TextureFormat::Depth32Float), Kind::Float),
             _ => bail!("multisampled and external textures cannot be made from files"),
         };
-        Ok(Some(Self::Texture(TextureForm { dimensions, format, sampled })))
+        let is_cube = matches!(view, TextureViewDimension::Cube | TextureViewDimension::CubeArray);
+        Ok(Some(Self::Texture(TextureForm { dimensions, format, sampled, is_cube })))
     }
 
     /// Whether bytes laid out for `self` mean the same numbers to `other`.
@@ -97,12 +100,15 @@ impl Form {
         let (Self::Buffer(a), Self::Buffer(b)) = (self, other) else {
             return matches!((self, other), (Self::Texture(_), Self::Texture(_)));
         };
-        let numbers = |form: &BufferForm| {
-            form.record.leaves.iter().map(|leaf| (leaf.offset_bytes, leaf.number)).collect::<Vec<_>>()
-        };
-        let flat = a.record.flat_number().is_some() && a.record.flat_number() == b.record.flat_number();
-        a.header_bytes == b.header_bytes
-            && (flat || (a.record.stride_bytes == b.record.stride_bytes && numbers(a) == numbers(b)))
+        if a.layout == b.layout {
+            return true;
+        }
+        let [first, second] = [a, b].map(BufferForm::record);
+        let numbers =
+            |record: &Record| Vec::from_iter(record.leaves.iter().map(|leaf| (leaf.offset_bytes, leaf.number)));
+        let are_flat_alike = first.flat_number().is_some() && first.flat_number() == second.flat_number();
+        let are_elements_alike = a.stride_bytes == b.stride_bytes && numbers(&first) == numbers(&second);
+        a.header_bytes == b.header_bytes && (are_flat_alike || are_elements_alike)
     }
 }
 
@@ -125,25 +131,35 @@ impl BufferForm {
             }
             _ => (inner, Some(1), inner.bytes),
         };
-        let mut record = Record { leaves: Vec::new(), stride_bytes: stride_bytes as usize };
-        collect(element, String::new(), 0, &mut record.leaves);
-        Self { layout: layout.clone(), header_bytes, element: element.clone(), record, count }
+        let stride_bytes = stride_bytes as usize;
+        Self { layout: layout.clone(), header_bytes, element: element.clone(), stride_bytes, count }
+    }
+
+    /// It names every number, which is slow for a struct of large arrays. So only a conversion asks for it.
+    pub fn record(&self) -> Record {
+        let mut record = Record { leaves: Vec::new(), stride_bytes: self.stride_bytes };
+        collect(&self.element, String::new(), 0, &mut record.leaves);
+        record
     }
 
     /// Bytes of `count` elements with their header, in whole words.
     pub fn bytes(&self, count: usize) -> Option<usize> {
-        let bytes = count.checked_mul(self.record.stride_bytes)?.checked_add(self.header_bytes)?;
+        let bytes = count.checked_mul(self.stride_bytes)?.checked_add(self.header_bytes)?;
         Some(if self.count.is_some() { bytes.max(self.layout.bytes as usize).next_multiple_of(4) } else { bytes })
     }
 
     pub fn has_structs(&self) -> bool {
-        self.record.leaves.iter().any(|leaf| leaf.path.contains('.'))
+        self.nested_layouts().any(|layout| matches!(layout.shape, Shape::Struct(_)))
+    }
+
+    /// The element, its own element, and so on.
+    fn nested_layouts(&self) -> impl Iterator<Item = &Layout> {
+        std::iter::successors(Some(&self.element), |layout| repeated(layout).map(|(element, ..)| element))
     }
 
     /// The NumPy shape of one element, down to any structs.
     pub fn element_shape(&self) -> Vec<usize> {
-        let nested = std::iter::successors(Some(&self.element), |layout| repeated(layout).map(|(element, ..)| element));
-        nested.filter_map(|layout| Some(repeated(layout)?.1)).collect()
+        self.nested_layouts().filter_map(|layout| Some(repeated(layout)?.1)).collect()
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
-use wgpu::{AddressMode, FilterMode};
+use wgpu::{AddressMode, FilterMode, TextureFormat};
 
 use super::array::{NdArray, shape_text, zeroed};
 use super::form::{BufferForm, Form, Record, Texel, TextureForm};
@@ -13,7 +13,8 @@ use super::number::{Kind, Number, NumberValue};
 use super::{Pattern, image, json, npy};
 use crate::job::files::{extension, read_text};
 use crate::managed::FileSpan;
-use crate::memory::{Sampling, TextureShape};
+use crate::memory::{CUBE_FACES, Sampling, TextureShape};
+use crate::shader::{Scalar, Shape};
 
 #[derive(Clone, Debug)]
 pub enum Input {
@@ -69,6 +70,9 @@ impl Contents {
 const BYTE: Number = Number::new(Kind::Uint, 1);
 
 impl Input {
+    /// Of a generated cube, which no grid gives a size.
+    pub const CUBE_EXTENTS: [u64; 2] = [64, 64 * CUBE_FACES as u64];
+
     /// Reads a source as it is typed. A relative path starts from `folder`.
     pub fn parse(text: &str, folder: &Path) -> Result<Self> {
         let text = text.trim();
@@ -111,6 +115,9 @@ impl Input {
     pub fn example(form: Option<&Form>, threads: u64) -> String {
         match form {
             None => "linear".into(),
+            Some(Form::Texture(TextureForm { is_cube: true, .. })) => {
+                format!("zeros:{}x{}", Self::CUBE_EXTENTS[0], Self::CUBE_EXTENTS[1])
+            }
             Some(Form::Texture(texture)) => format!("zeros:{}", vec!["256"; texture.dimensions].join("x")),
             Some(Form::Buffer(BufferForm { count: None, .. })) => format!("zeros:{threads}"),
             Some(Form::Buffer(BufferForm { count: Some(2..), .. })) => "zeros".into(),
@@ -136,9 +143,9 @@ impl Input {
             "npy" => {
                 let (file, shape, number) = npy::open_plain(path)?;
                 let is_plain = form.header_bytes == 0 && !form.has_structs() && form.element_shape().len() <= 1;
-                let has_whole_rows = shape.last()?.is_multiple_of(form.record.leaves.len());
-                (is_plain && has_whole_rows && form.record.flat_number() == Some(number))
-                    .then_some((file, Some(shape)))?
+                let record = is_plain.then(|| form.record())?;
+                let has_whole_rows = shape.last()?.is_multiple_of(record.leaves.len());
+                (has_whole_rows && record.flat_number() == Some(number)).then_some((file, Some(shape)))?
             }
             _ => return None,
         };
@@ -171,12 +178,7 @@ impl Input {
                     if extents.is_empty() { form.count.context("give a count, as in zeros:1024")? } else { given };
                 form.check_count(count)?;
                 let mut bytes = allocate(form.bytes(count))?;
-                pattern.fill(
-                    &mut bytes[form.header_bytes..][..count * form.record.stride_bytes],
-                    &form.record,
-                    count as u64,
-                    seed,
-                )?;
+                pattern.fill(&mut bytes[form.header_bytes..][..count * form.stride_bytes], form, count as u64, seed)?;
                 contents.notes.extend((form.header_bytes > 0).then(|| "the members before its array are zero".into()));
                 contents.shape = (extents.len() > 1).then(|| extents.iter().rev().copied().collect());
                 bytes
@@ -184,11 +186,11 @@ impl Input {
             (Self::Generated(pattern, extents), Form::Texture(form)) => {
                 let format = form.format_for(4, true);
                 let record = Texel::of(format)?.record();
-                let size = form.size(extents.iter().copied())?;
+                let shape = form.shape(format, extents.iter().copied())?;
                 let mut bytes =
                     allocate(extents.iter().try_fold(record.stride_bytes, |bytes, extent| bytes.checked_mul(*extent)))?;
                 pattern.fill(&mut bytes, &record, 256, seed)?;
-                contents.texture = Some(TextureShape::plain(format, &size));
+                contents.texture = Some(shape);
                 bytes
             }
             (Self::File(path), Form::Buffer(form)) if kind == "npy" => {
@@ -256,7 +258,7 @@ impl BufferForm {
             "`{}` has other members before its array; give it JSON or a .bin file",
             self.layout.wgsl
         );
-        let count = elements.len() / self.record.stride_bytes;
+        let count = elements.len() / self.stride_bytes;
         self.check_count(count)?;
         elements.resize(self.bytes(count).unwrap_or(elements.len()), 0);
         Ok(elements)
@@ -264,13 +266,14 @@ impl BufferForm {
 
     fn take_array(&self, array: NdArray, contents: &mut Contents) -> Result<Vec<u8>> {
         let wgsl = &self.element.wgsl;
-        let each = self.record.leaves.len();
+        let record = self.record();
+        let each = record.leaves.len();
         let shape = array.shape.clone();
-        note_conversion(&array.record, &self.record, &mut contents.notes);
+        note_conversion(&array.record, &record, &mut contents.notes);
         contents.shape = Some(shape.clone());
         let Some(number) = array.number() else {
             ensure!(self.has_structs(), "it is a structured array, but `{wgsl}` is not a struct");
-            return self.whole(array.matched(&self.record, wgsl)?);
+            return self.whole(array.matched(&record, wgsl)?);
         };
         ensure!(
             !self.has_structs() || each == 1,
@@ -278,25 +281,25 @@ impl BufferForm {
         );
         // An element may take whole rows or part of a row, but never parts of two.
         let inner = self.element_shape();
-        let is_cut_from_rows = self.record.flat_number().is_some() && shape.last().is_some_and(|last| last % each == 0);
+        let is_cut_from_rows = record.flat_number().is_some() && shape.last().is_some_and(|last| last % each == 0);
         let fits = each == 1 || shape.ends_with(&inner) || shape.last() == Some(&each) || is_cut_from_rows;
         ensure!(fits, "its shape {} does not end in {}, as `{wgsl}` needs", shape_text(&shape), shape_text(&inner));
         contents
             .notes
             .extend(wgsl.starts_with("mat").then(|| "the last axis runs down each column of a matrix".into()));
         contents.notes.extend(
-            (self.record.flat_number().is_none())
-                .then(|| format!("padded to {} bytes an element", self.record.stride_bytes)),
+            (record.flat_number().is_none()).then(|| format!("padded to {} bytes an element", record.stride_bytes)),
         );
-        self.whole(array.regrouped(number, &self.record, None)?)
+        self.whole(array.regrouped(number, &record, None)?)
     }
 
     fn take_image(&self, image: NdArray, contents: &mut Contents) -> Result<Vec<u8>> {
         let from = image.record.leaves[0].number;
         let have = image.shape[2];
-        let each = self.record.leaves.len();
+        let record = self.record();
+        let each = record.leaves.len();
         contents.shape = Some(image.shape[..2].to_vec());
-        let to = self.record.only_number().filter(|_| each <= 4 && !self.has_structs());
+        let to = record.only_number().filter(|_| each <= 4 && !self.has_structs());
         let to = to.with_context(|| format!("an image cannot fill `{}`", self.layout.wgsl))?;
         if self.is_packed_pixel() {
             ensure!(from == BYTE, "it has 16-bit channels, which do not pack into a u32; use an array of floats");
@@ -307,25 +310,34 @@ impl BufferForm {
         contents.notes.extend((to.kind == Kind::Float).then(|| "channels run from 0 to 1".into()));
         self.whole(image.with_channels(from, have, each)?.regrouped(
             from,
-            &self.record,
+            &record,
             (to.kind == Kind::Float).then_some(&fraction),
         )?)
     }
 
     pub(super) fn is_packed_pixel(&self) -> bool {
-        self.record == Record::packed(Number::new(Kind::Uint, 4), 1)
+        self.element.shape == Shape::Scalar(Scalar::U32)
     }
 }
 
 impl TextureForm {
-    fn size(&self, extents: impl ExactSizeIterator<Item = usize>) -> Result<Vec<u32>> {
+    fn shape(&self, format: TextureFormat, extents: impl ExactSizeIterator<Item = usize>) -> Result<TextureShape> {
         ensure!(
             extents.len() == self.dimensions,
             "a {0}D texture needs {0} extents, such as {1}",
             self.dimensions,
             vec!["256"; self.dimensions].join("x")
         );
-        Ok(extents.map(u32::try_from).collect::<Result<_, _>>()?)
+        let mut shape = TextureShape::plain(format, &extents.map(u32::try_from).collect::<Result<Vec<_>, _>>()?);
+        if self.is_cube {
+            let [side, height, _] = shape.size;
+            ensure!(
+                height > 0 && height.is_multiple_of(side.saturating_mul(CUBE_FACES)),
+                "a cube is six squares, one below another, so it cannot be {side} wide and {height} high"
+            );
+            shape.size = [side, side, height / side];
+        }
+        Ok(shape)
     }
 
     fn take(&self, mut array: NdArray, is_image: bool, contents: &mut Contents) -> Result<Vec<u8>> {
@@ -344,7 +356,7 @@ impl TextureForm {
         let texel = Texel::of(format)?;
         let to = texel.number;
         let record = texel.record();
-        contents.texture = Some(TextureShape::plain(format, &self.size(extents.iter().rev().copied())?));
+        contents.texture = Some(self.shape(format, extents.iter().rev().copied())?);
         contents.shape = (!is_image).then(|| array.shape.clone());
         ensure!(
             is_image || have == texel.channels || have == 3,

@@ -36,7 +36,7 @@ impl Output {
                     "`{}` has other members before its array; save it as .json or .bin",
                     form.layout.wgsl
                 );
-                let count = form.count.unwrap_or(contents.len_bytes() / form.record.stride_bytes);
+                let count = form.count.unwrap_or(contents.len_bytes() / form.stride_bytes);
                 let shape = contents.shape.as_deref();
                 if kind == "npy" { buffer_npy(form, count, shape) } else { buffer_png(form, count, contents, grid)? }
             }
@@ -126,12 +126,7 @@ fn buffer_npy(form: &BufferForm, count: usize, input_shape: Option<&[usize]>) ->
         dtype = *inner;
     }
     let outer = if form.layout == form.element { Vec::new() } else { vec![count] };
-    Encoding::Npy {
-        record: form.record.clone(),
-        count,
-        dtype,
-        shape: shaped(&outer, &form.element_shape(), input_shape),
-    }
+    Encoding::Npy { record: form.record(), count, dtype, shape: shaped(&outer, &form.element_shape(), input_shape) }
 }
 
 fn buffer_png(form: &BufferForm, count: usize, contents: &Contents, grid: [u64; 3]) -> Result<Encoding> {
@@ -141,7 +136,7 @@ fn buffer_png(form: &BufferForm, count: usize, contents: &Contents, grid: [u64; 
         from_input.into_iter().chain(from_grid).find(|[width, height]| width.checked_mul(*height) == Some(count));
     let size = size.context("its width and height are unknown; bind it as zeros:WxH")?;
     png(
-        if form.is_packed_pixel() { Record::packed(Number::new(Kind::Uint, 1), 4) } else { form.record.clone() },
+        if form.is_packed_pixel() { Record::packed(Number::new(Kind::Uint, 1), 4) } else { form.record() },
         size,
         contents,
     )

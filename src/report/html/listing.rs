@@ -11,8 +11,9 @@ const LEAST_FOLDED: usize = 4;
 
 fn row(ListedLine { line, remarks, findings, heat }: &ListedLine) -> Html {
     let indent = &line.text[..line.text.len() - line.text.trim_start().len()];
+    let is_hot = !remarks.is_empty() || !findings.is_empty();
     html! {
-        .row.hot[!remarks.is_empty() || !findings.is_empty()] {
+        .row.hot[is_hot].left-out[line.left_out && !is_hot] {
             i { (line.line) }
             span { @if *heat > 0.0 { .heat style={ "width:" (percent(*heat)) } {} } }
             div {
@@ -27,7 +28,8 @@ fn row(ListedLine { line, remarks, findings, heat }: &ListedLine) -> Html {
 fn file(lines: &[ListedLine], folded_lines_are_kept: bool) -> Html {
     let is_in_view = |index: usize| {
         let near = &lines[index.saturating_sub(CONTEXT)..lines.len().min(index + CONTEXT + 1)];
-        near.iter().any(|listed| !listed.remarks.is_empty() || !listed.findings.is_empty())
+        let is_hot = |listed: &ListedLine| !listed.remarks.is_empty() || !listed.findings.is_empty();
+        is_hot(&lines[index]) || (!lines[index].line.left_out && near.iter().any(is_hot))
     };
     let marked = Vec::from_iter(lines.iter().enumerate().map(|(index, listed)| (is_in_view(index), listed)));
     html! {
@@ -51,7 +53,8 @@ pub(super) fn draw(lines: &[ListedLine], folded_lines_are_kept: bool) -> Html {
     html! {
         p.note {
             "An access " span.remark.good { "wastes nothing" } ", " span.remark.fair { "wastes some" } " or "
-            span.remark.bad { "has a finding" } ". A bar shows the bytes that a line moves, against the busiest."
+            span.remark.bad { "has a finding" } ". A bar shows the bytes that a line moves, against the busiest. "
+            "Faint lines are directives, or were switched off by one."
         }
         @for lines in lines.chunk_by(|a, b| a.line.file == b.line.file) { (file(lines, folded_lines_are_kept)) }
     }

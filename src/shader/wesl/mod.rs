@@ -106,11 +106,17 @@ fn source_of(result: &CompileResult, packages: &Packages<'_>, path: &Path) -> So
         let own = Vec::from_iter(declarations.iter().filter(|declaration| declaration.module == index));
         let placed = placing::lines(&file.text, &own);
         let name: std::sync::Arc<str> = file.name.as_str().into();
-        for ((code, shown), line) in placed.into_iter().zip(file.text.lines()).zip(1..) {
+        let written_code = without_comments(&file.text);
+        let written = file.text.lines().zip(written_code.split('\n'));
+        for ((code, (written, written_code)), line) in placed.into_iter().zip(written).zip(1..) {
             // Of an imported module, only what is used is listed.
-            if index == 0 || code.is_some() {
-                let code = std::mem::take(&mut directives) + &code.unwrap_or_default();
-                source.push_line(&code, shown, Location { file: name.clone(), line });
+            let Some(code) = code.or_else(|| (index == 0).then(String::new)) else { continue };
+            let code = std::mem::take(&mut directives) + &code;
+            let location = Location { file: name.clone(), line };
+            if code.is_empty() && !written_code.trim().is_empty() {
+                source.leave_out(written, location);
+            } else {
+                source.push_line(&code, written, location, Vec::new());
             }
         }
         source.files.extend(file.path.clone());
