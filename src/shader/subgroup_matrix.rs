@@ -33,6 +33,10 @@ pub(super) fn translate(text: &str) -> Result<String, Refusal> {
         let refusal = |message| Refusal { message, span: (name.start..name.end()).into() };
         match name.text {
             EXTENSION => translation.replace(name, "wgpu_cooperative_matrix"),
+            // naga's one rule covers all that must be uniform.
+            "subgroup_matrix_uniformity" if let Some(start) = code[..name.start].rfind("chromium") => {
+                translation.overwrite(start..name.end(), "derivative_uniformity");
+            }
             "subgroupMatrixMultiplyAccumulate" => translation.replace(name, "coopMultiplyAdd"),
             "subgroup_matrix_left" => translation.matrix_type(index, 'A').ok_or_else(|| refusal(ODD_SHAPE))?,
             "subgroup_matrix_right" => translation.matrix_type(index, 'B').ok_or_else(|| refusal(ODD_SHAPE))?,

@@ -301,14 +301,19 @@ fn chromiums_subgroup_matrices_multiply_and_keep_their_lines() {
         subgroupMatrixStore(&out, 0u, sums[1], false, 8u);
         subgroupMatrixStore(&out, 64u, subgroupMatrixLoad<subgroup_matrix_left<f32, 8, 8>>(&a, 0u, false, 8u), true, 8u);";
     let variables = arrays(&[("a", "f32"), ("out", "f32")]);
-    let wgsl = kernel(&format!("enable chromium_experimental_subgroup_matrix; const SIDE = 8; {variables}"), 32, body);
+    let directives =
+        "diagnostic(off, chromium.subgroup_matrix_uniformity); enable chromium_experimental_subgroup_matrix;";
+    // Two of the three subgroups leave.
+    let body = format!("if lane / 32u != 1u {{ return; }} {body}");
+    let wgsl = kernel(&format!("{directives} const SIDE = 8; {variables}"), 96, &body);
     let folder = Folder::new().with("k.wgsl", &wgsl);
     let launch = "k.wgsl --groups 1 --bind a=iota:128 --bind out=zeros:";
     let product = (0..64).map(|index| (0..8).map(|k| (index / 8 * 8 + k) * (64 + index % 8 * 8 + k)).sum::<usize>());
     let transposed = (0..64).map(|index| index % 8 * 8 + index / 8);
     let expected = Vec::from_iter(product.chain(transposed).map(|number| number as f64));
     assert_eq!(folder.run(&format!("run {launch}128 --save out=- --emulate")).json(), serde_json::json!(expected));
-    assert_says(&folder.run(&format!("profile {launch}128")).ok().out, &["No findings"]);
+    let on_wide_warps = folder.run(&format!("profile {launch}128 --gpu a40,mi210")).ok().out;
+    assert_says(&on_wide_warps, &["Errors: 0", "no prediction for MI210"]);
     assert_says(&folder.run(&format!("profile {launch}127")).out, &["error[out-of-bounds]", "k.wgsl:10:9"]);
 
     let folder = folder.with("k.wgsl", wgsl.replace("SIDE = 8", "SIDE = 16"));

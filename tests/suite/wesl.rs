@@ -105,3 +105,17 @@ fn mutated_modules_give_errors_or_shaders() {
     }
     assert!(compiled > 0);
 }
+
+#[test]
+fn comments_lose_no_line_and_arms_that_were_not_taken_are_marked() {
+    let wesl = "// One.
+        // Two.
+        @group(0) @binding(0) var<storage, read_write> a: array<u32>; // Three.
+        @compute @workgroup_size(1) fn main() {
+            @if(NEVER) a[0] = 1u;
+            a[0] = 2u;
+        }";
+    let profile = Folder::new().with("k.wesl", wesl).run("profile k.wesl --groups 1 --fill zeros --json -").json();
+    let left_out = Vec::from_iter(profile["source"].as_array().unwrap().iter().map(|line| line["left_out"] == true));
+    assert_eq!(left_out, [false, false, false, false, true, false, false]);
+}

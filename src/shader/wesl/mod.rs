@@ -13,6 +13,7 @@ use wesl::{CompileOptions, CompileResult, Error, Features};
 
 use self::packages::{ModuleFile, Packages, is_constants};
 use super::macros::MacroUse;
+use super::preprocess::blank_comments;
 use super::tokens::{tokens, without_comments};
 use super::{Location, Preprocessor, ShaderError, Source, choices, on_deep_stack};
 
@@ -106,9 +107,9 @@ fn source_of(result: &CompileResult, packages: &Packages<'_>, path: &Path) -> So
         let own = Vec::from_iter(declarations.iter().filter(|declaration| declaration.module == index));
         let placed = placing::lines(&file.text, &own);
         let name: std::sync::Arc<str> = file.name.as_str().into();
-        let written_code = without_comments(&file.text);
-        let written = file.text.lines().zip(written_code.split('\n'));
-        for ((code, (written, written_code)), line) in placed.into_iter().zip(written).zip(1..) {
+        let mut comment_depth = 0;
+        for ((code, written), line) in placed.into_iter().zip(file.text.lines()).zip(1..) {
+            let written_code = blank_comments(written, &mut comment_depth);
             // Of an imported module, only what is used is listed.
             let Some(code) = code.or_else(|| (index == 0).then(String::new)) else { continue };
             let code = std::mem::take(&mut directives) + &code;
