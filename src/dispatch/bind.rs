@@ -126,7 +126,12 @@ impl<'a> Bindings<'a> {
                     return Err(Error::binding(&variable.name, problem));
                 }
                 BoundResource::Sampler(sampler) => Some(Handle::Sampler(sampler.handle.clone())),
-                BoundResource::Texture(texture) => Some(bindings.add_texture(dispatch, index, texture)?),
+                BoundResource::Texture(texture) => {
+                    if submitter == Submitter::Caller {
+                        texture.image.expose();
+                    }
+                    Some(bindings.add_texture(dispatch, index, texture)?)
+                }
                 BoundResource::Value(value) => {
                     let seen = &value[..resource.bytes_seen_by(variable) as usize];
                     bindings.add_value(dispatch, index, seen, submitter)?

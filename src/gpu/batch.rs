@@ -122,29 +122,31 @@ impl Batch {
         self.unsent_bytes = 0;
     }
 
-    /// Empties the batch into wgpu's queue, and returns any commands that must be submitted next.
+    /// Empties the batch into wgpu's queue, and returns any commands that must be submitted next. If that fails, all
+    /// writes are kept for another try.
     pub(super) fn flush(&mut self, gpu: &Gpu) -> Result<Option<wgpu::CommandBuffer>> {
         let mut encoder = None;
-        for (target, writes) in self.targets.drain() {
+        for (target, writes) in &self.targets {
             let count = writes.places.len();
             let aligned = writes.places.iter().all(|&(offset, bytes)| is_aligned(offset, bytes));
             if aligned && count <= FEW_WRITES {
-                writes.iter().for_each(|(offset, data)| gpu.queue().write_buffer(&target, offset, data));
+                writes.iter().for_each(|(offset, data)| gpu.queue().write_buffer(target, offset, data));
                 continue;
             }
             let encoder = encoder.get_or_insert_with(|| gpu.device().create_command_encoder(&Default::default()));
             let tiny = count >= SCATTER_MIN_WRITES && writes.data.len() <= count * SCATTER_MEAN_BYTES;
             if !aligned || (tiny && target.usage().contains(BufferUsages::STORAGE)) {
-                scatter(gpu, encoder, &target, &writes)?;
+                scatter(gpu, encoder, target, writes)?;
                 continue;
             }
             let staged = gpu.create_buffer_with(&writes.data, BufferUsages::COPY_SRC)?;
             let mut from = 0;
-            for (offset, bytes) in writes.places {
-                encoder.copy_buffer_to_buffer(&staged, from, &target, offset, bytes as u64);
+            for &(offset, bytes) in &writes.places {
+                encoder.copy_buffer_to_buffer(&staged, from, target, offset, bytes as u64);
                 from += bytes as u64;
             }
         }
+        self.targets.clear();
         Ok(encoder.map(wgpu::CommandEncoder::finish))
     }
 }

@@ -1,6 +1,6 @@
 //! What a real driver's compiler made of a kernel: registers, spills and scratch memory.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use naga::back::spv;
 use naga::proc::{BoundsCheckPolicies, BoundsCheckPolicy};
@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Error, Gpu, Result, native};
 use crate::hardware::Vendor;
-use crate::shader::{Entry, on_deep_stack};
+use crate::shader::{Entry, KernelId, on_deep_stack};
 
 /// An entry point in the form that Vulkan takes.
 #[cfg_attr(target_vendor = "apple", expect(dead_code, reason = "no driver there tells statistics"))]
@@ -49,6 +49,8 @@ pub struct KernelResources {
     pub statistics: BTreeMap<String, u64>,
 }
 
+pub(super) type CompiledKernels = parking_lot::Mutex<HashMap<KernelId, Option<KernelResources>>>;
+
 /// Has a Vulkan driver compile `entry` as [`Gpu::kernel`](super::Gpu::kernel) would, without running it.
 /// `device` is part of a device's name; by default the first that can tell is used.
 pub fn kernel_resources(entry: &Entry, device: Option<&str>) -> Result<KernelResources> {
@@ -71,6 +73,15 @@ impl Gpu {
     /// Whether [`kernel_resources`] can tell what this GPU runs.
     pub(crate) fn tells_kernel_resources(&self) -> bool {
         native::tells_statistics(self.device())
+    }
+
+    /// What this GPU's driver makes of a kernel, if it tells. Asking opens a device, so each is asked about once.
+    pub(crate) fn compiled(&self, id: &KernelId, entry: &Entry) -> Option<KernelResources> {
+        if !self.tells_kernel_resources() {
+            return None;
+        }
+        let ask = || kernel_resources(entry, Some(&self.info().name)).ok();
+        self.0.compiled.lock().entry(id.clone()).or_insert_with(ask).clone()
     }
 }
 

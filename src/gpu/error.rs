@@ -104,6 +104,11 @@ pub enum Error {
 }
 
 impl Error {
+    /// Whether no later work could run either.
+    pub(crate) fn is_fatal(&self) -> bool {
+        matches!(self, Self::Interrupted | Self::DeviceLost | Self::Timeout(_))
+    }
+
     pub(crate) fn binding(name: &str, problem: impl Into<String>) -> Self {
         Self::Binding { name: name.into(), problem: problem.into() }
     }

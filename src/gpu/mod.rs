@@ -46,7 +46,7 @@ pub(crate) use faults::{DeferredCheck, EvidenceKind};
 pub use query::{Heap, MemoryType, Properties, Property, Query, query};
 pub(crate) use stream::release_to_host;
 pub use support::{CudaFeature, Support};
-pub(crate) use tasks::TaskList;
+pub(crate) use tasks::{TaskList, is_in_task};
 pub(crate) use ticket::Ticket;
 pub use timeline::{Activity, ActivityKind, Timeline, Total};
 pub(crate) use tracker::{Access, AccessKind, BufferOffset, Tracker, overlap};
@@ -96,6 +96,7 @@ struct Shared {
     stream: stream::Stream,
     backlog: tasks::Backlog,
     builtins: builtin::Builtins,
+    compiled: compiler::CompiledKernels,
     faults: faults::Faults,
     standing_checks: executor::StandingChecks,
     counters: counters::Counters,
@@ -206,6 +207,7 @@ impl Gpu {
             stream: stream::Stream::default(),
             backlog: tasks::Backlog::default(),
             builtins: builtin::Builtins::default(),
+            compiled: compiler::CompiledKernels::default(),
             faults: faults::Faults::default(),
             standing_checks: executor::StandingChecks::default(),
             counters: counters::Counters::default(),

@@ -64,7 +64,7 @@ pub(crate) struct Pending<R> {
     value: Arc<Mutex<Option<Result<R>>>>,
 }
 
-pub(super) fn is_in_task() -> bool {
+pub(crate) fn is_in_task() -> bool {
     CURRENT.get() != NO_TASK
 }
 
@@ -180,11 +180,14 @@ impl Gpu {
         uses: &[(&TaskList, AccessKind)],
         work: impl FnOnce() -> Result<Submission> + Send + 'static,
     ) -> Result<Arc<Task>> {
-        let oldest = |queued: &VecDeque<(Arc<Task>, Work)>| {
-            queued.front().filter(|_| queued.len() >= MOST_QUEUED).map(|(task, _)| task.clone())
+        let oldest_if_full = {
+            let backlog = self.0.backlog.0.lock();
+            let is_full = backlog.queued.len() >= MOST_QUEUED;
+            is_full.then(|| backlog.queued[0].0.clone())
         };
-        let oldest = oldest(&self.0.backlog.0.lock().queued);
-        oldest.as_deref().map(Task::wait).transpose()?;
+        if let Some(oldest) = oldest_if_full {
+            oldest.wait()?;
+        }
         let mut backlog = self.0.backlog.0.lock();
         if backlog.last.is_none() {
             let gpu = self.clone();

@@ -68,6 +68,17 @@ impl Tuning {
         self.runs_on_cpu()
     }
 
+    /// Whether `tune` and the profile of a program time kernels on the adapter. A CPU's times say nothing of a GPU's.
+    pub(crate) fn measures_kernels(self) -> bool {
+        !self.runs_on_cpu()
+    }
+
+    /// The chunks of a download that are queued at once. A CPU's driver holds up each submission until the last has
+    /// run, so more would keep the host idle at first.
+    pub(crate) fn download_depth(self) -> usize {
+        if self.runs_on_cpu() { 2 } else { super::staging::DEPTH }
+    }
+
     /// The sizes that a staged copy's chunks may have. A smaller one takes less time than its submission does. A
     /// software driver wants chunks to stay in cache.
     pub(crate) fn chunk_bytes(self) -> RangeInclusive<u64> {

@@ -308,6 +308,23 @@ impl PagedArray {
         self.bring(gpu, &mappings, cause)
     }
 
+    /// Makes reading `pages` fail with `error`, wherever they are, until they are overwritten.
+    pub(super) fn spoil(&self, pages: Range<usize>, error: &Error) {
+        let bytes = self.geometry.bytes_of(pages.clone());
+        if let Some(file) = &self.file {
+            file.backing.lock().spoil(file.start_bytes + bytes.start, bytes.end - bytes.start, error.clone());
+        }
+        let mut regions = Vec::from_iter(self.home_parts(bytes));
+        for (gpu, frames) in self.table.frames.iter().enumerate() {
+            let present = pages.clone().filter_map(|page| Some(Mapping { page, frame: frames.frame_of(page)? }));
+            let present = Vec::from_iter(present);
+            regions.extend(present.chunk_by(|a, b| self.adjoin(gpu, *a, *b)).map(|run| self.frames_of(gpu, run)));
+        }
+        for region in regions {
+            region.memory.tracker().spoil(region.byte_range(), error.clone());
+        }
+    }
+
     pub(super) fn absent(&self, gpu: usize, pages: Range<usize>) -> impl Iterator<Item = usize> {
         pages.filter(move |page| self.table.frames[gpu].frame_of(*page).is_none())
     }

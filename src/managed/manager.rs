@@ -199,9 +199,26 @@ impl PageManager {
         }
         let is_pool = matches!(self.array(id).devices[id.gpu].layout, Some(FrameLayout::Pool { .. }));
         let is_reused = is_pool || spare.is_some();
-        let region = spare.map_or_else(|| Region::allocate(&self.gpu, bytes, MemoryKind::Device), Ok)?;
+        let region = match spare {
+            Some(region) => region,
+            None => self.allocate(|gpu| Region::allocate(gpu, bytes, MemoryKind::Device))?,
+        };
         region.memory.tracker().clear_faults(&region.byte_range());
         Ok(Some(Slab { region, charge: is_charged.then(|| self.turn.0.charge(bytes)), is_reused, tick: self.tick }))
+    }
+
+    /// The budget may have room where the card has none: evicted slabs are freed only once their copies have run, and
+    /// other buffers may have been made since it was set.
+    fn allocate(&mut self, try_once: impl Fn(&Gpu) -> Result<Region>) -> Result<Region> {
+        let mut has_waited = false;
+        loop {
+            let outcome = try_once(&self.gpu);
+            if !matches!(outcome, Err(Error::OutOfMemory { .. })) || (has_waited && self.evict_one()?.is_none()) {
+                return outcome;
+            }
+            self.gpu.drain()?;
+            has_waited = true;
+        }
     }
 
     pub(super) fn slab(&mut self, id: ArrayId, index: usize) -> Result<Region> {
@@ -253,6 +270,25 @@ impl PageManager {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_full_card_is_given_room_by_eviction_until_there_is_none_to_give() {
+        let gpu = Gpu::open().unwrap();
+        let mut idle = gpu.managed::<u32>(1 << 16).unwrap();
+        idle.fill(7).unwrap();
+        idle.prefetch(.., crate::Location::Gpu(&gpu)).unwrap();
+        assert!(gpu.managed_bytes() > 0);
+        let full = || Err(Error::out_of_memory(4, "a test"));
+        let mut manager = PageManager::new(&gpu, &[]).unwrap();
+        let once_empty = |gpu: &Gpu| match gpu.managed_budget().used_bytes() {
+            0 => Region::allocate(gpu, 4, MemoryKind::Device),
+            _ => full(),
+        };
+        assert!(manager.allocate(once_empty).is_ok());
+        assert!(matches!(manager.allocate(|_| full()), Err(Error::OutOfMemory { .. })));
+        drop(manager);
+        assert_eq!(idle.host(..2).unwrap(), [7, 7]);
+    }
 
     #[test]
     fn idle_arrays_go_first_then_what_a_scan_has_just_passed() {

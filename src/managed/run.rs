@@ -10,7 +10,7 @@ use super::plan::{Mode, slabs_of};
 use super::registry;
 use super::schedule::PagingPlan;
 use crate::dispatch::{BoundResource, Dispatch, Grid, ManagedId};
-use crate::gpu::{AccessKind, Event, Result, Submission, Timing};
+use crate::gpu::{AccessKind, Error, Event, Result, Submission, Timing};
 use crate::hardware::MIB;
 use crate::memory::{DeviceBuffer, Region};
 use crate::shader::on_deep_stack;
@@ -140,17 +140,47 @@ fn run_plan(
         array.launches += 1;
         array.lay_out(used.id.gpu, mode.layout(used.geometry))?;
     }
-    for workgroups in &plan.slices {
-        let bound = prepare_slice(manager, analysis, plan, workgroups)?;
-        let mut outcome = plain_dispatch(manager, analysis, &bound, workgroups).and_then(|plain| execute(&plain));
-        for (used, bound) in analysis.uses.iter().zip(&bound) {
-            if let Some(table) = &bound.table {
-                outcome = read_marks(manager, used, table, outcome);
+    for (done, workgroups) in plan.slices.iter().enumerate() {
+        if let Err(error) = run_slice(manager, analysis, plan, workgroups, execute) {
+            if done > 0 {
+                spoil_outputs(manager, analysis, plan, &error);
             }
+            return Err(error);
         }
-        outcome?;
     }
     Ok(())
+}
+
+fn run_slice(
+    manager: &mut PageManager,
+    analysis: &LaunchAnalysis<'_>,
+    plan: &PagingPlan,
+    workgroups: &Range<u64>,
+    execute: &mut dyn FnMut(&Dispatch) -> Result<()>,
+) -> Result<()> {
+    let bound = prepare_slice(manager, analysis, plan, workgroups)?;
+    let mut outcome = plain_dispatch(manager, analysis, &bound, workgroups).and_then(|plain| execute(&plain));
+    for (used, bound) in analysis.uses.iter().zip(&bound) {
+        if let Some(table) = &bound.table {
+            outcome = read_marks(manager, used, table, outcome);
+        }
+    }
+    outcome
+}
+
+/// Half of a launch's results must not pass for the whole.
+fn spoil_outputs(manager: &mut PageManager, analysis: &LaunchAnalysis<'_>, plan: &PagingPlan, error: &Error) {
+    let all_workgroups = plan.slices[0].start..plan.slices[plan.slices.len() - 1].end;
+    for (used, pages) in analysis.uses.iter().zip(plan.pages_for(analysis, &all_workgroups)) {
+        if used.is_written() {
+            manager.array(used.id).spoil(pages, error);
+        }
+    }
+    for (variable, resource) in analysis.dispatch.slots() {
+        if let (true, BoundResource::Buffer(region)) = (variable.written, resource) {
+            region.memory.tracker().spoil(region.byte_range(), error.clone());
+        }
+    }
 }
 
 /// What one slice binds for one array.

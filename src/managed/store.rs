@@ -12,7 +12,7 @@ use super::geometry::{ElementLayout, Geometry};
 use super::options::ManagedOptions;
 use super::pages::Page;
 use super::statistics::Migrations;
-use crate::gpu::host::{IMPORT_ALIGNMENT, Pages};
+use crate::gpu::host::{IMPORT_ALIGNMENT, Pages, ensure_available};
 use crate::gpu::{AccessKind, Gpu, Result};
 use crate::memory::{Region, USAGE};
 
@@ -125,6 +125,7 @@ impl Store {
         let ElementLayout { header_bytes, stride_bytes } = layout;
         let geometry =
             Geometry::new(bytes - header_bytes, stride_bytes, options.page_bytes, binding_bytes(gpu, options))?;
+        ensure_available((geometry.pages() as u64).saturating_mul(size_of::<Page>() as u64))?;
         let body = home.array(gpu, header_bytes, geometry);
         let header = (header_bytes > 0).then(|| {
             let geometry = Geometry { bytes: header_bytes, page_bytes: header_bytes, segment_pages: 1 };

@@ -9,7 +9,7 @@ use super::region::{Memory, Region};
 use super::route::{self, ReadEnd, Route, WriteEnd};
 use super::slice::Slice;
 use super::texture::Texture;
-use crate::gpu::{AccessKind, Error, Gpu, MAX_BATCHED_BYTES, Result, Submission, TaskList};
+use crate::gpu::{AccessKind, Error, Gpu, MAX_BATCHED_BYTES, Result, Submission, TaskList, is_in_task};
 
 impl Region {
     pub(crate) fn tasks(&self) -> &TaskList {
@@ -19,6 +19,11 @@ impl Region {
     /// Whether a caller may use it behind gpumem's back, and so counts on its work being submitted.
     pub(crate) fn is_exposed(&self) -> bool {
         matches!(&self.memory, Memory::Device(memory) if memory.is_exposed())
+    }
+
+    /// A task must do its work itself, as those who wait for it take that to be done when it ends.
+    pub(super) fn can_defer(&self) -> bool {
+        !self.is_exposed() && !is_in_task()
     }
 
     pub(super) fn gpu(&self) -> &Gpu {
@@ -57,7 +62,7 @@ pub(super) fn defer_copy(source: &ReadEnd<'_>, target: &WriteEnd<'_>) -> Result<
     let from = if let ReadEnd::Region(from) = source { Some(from) } else { None };
     let is_clear =
         to.tasks().is_clear(AccessKind::Overwrite) && from.is_none_or(|from| from.tasks().is_clear(AccessKind::Read));
-    if is_clear || to.is_exposed() || from.is_some_and(Region::is_exposed) {
+    if is_clear || !to.can_defer() || from.is_some_and(|from| !from.can_defer()) {
         return Ok(None);
     }
     let to_later = to.clone();

@@ -11,7 +11,7 @@ const BLOCK_BYTES: u64 = MIB;
 
 /// Repeats `value` over `region`, whose size is a multiple of it.
 pub(super) fn fill(region: &Region, value: &[u8]) -> Result<()> {
-    if region.usage().is_some() && !region.is_exposed() && !region.tasks().is_clear(AccessKind::Overwrite) {
+    if region.usage().is_some() && region.can_defer() && !region.tasks().is_clear(AccessKind::Overwrite) {
         let (later, value) = (region.clone(), value.to_vec());
         return region.defer_write(None, move || fill(&later, &value));
     }

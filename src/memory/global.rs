@@ -39,7 +39,9 @@ impl DeviceMemory {
             return Err(Error::TooLarge { what: "the buffer".into(), bytes, limit_bytes, remedy: "Split it" });
         }
         let usage = USAGE | BufferUsages::VERTEX;
-        if gpu.tuning().copies_in_place() && gpu.imports_host_memory() && bytes >= OWN_PAGES_FROM_BYTES {
+        // A card would need a barrier before the host reads them, and may fail at atomics there.
+        let can_own_pages = gpu.is_software() && gpu.imports_host_memory();
+        if gpu.tuning().copies_in_place() && can_own_pages && bytes >= OWN_PAGES_FROM_BYTES {
             let pages = Arc::new(Pages::new(bytes)?);
             if let Some(buffer) = gpu.import(&pages, bytes, usage) {
                 return Ok(Self::new(gpu, buffer, Some(pages), kind));

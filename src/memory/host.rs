@@ -72,6 +72,11 @@ enum Age {
 }
 
 impl Mirror {
+    fn serves(&self, gpu: &Gpu, on_device: bool) -> bool {
+        let is_in_host_memory = self.buffer.usage().contains(BufferUsages::MAP_READ);
+        self.gpu == *gpu && !(on_device && is_in_host_memory)
+    }
+
     fn start(&self) -> BufferOffset<'_> {
         BufferOffset { gpu: &self.gpu, buffer: &self.buffer, tracker: &self.tracker, offset_bytes: 0 }
     }
@@ -257,7 +262,7 @@ impl HostMemory {
     }
 
     fn mirrored(&self, gpu: &Gpu, kind: AccessKind, on_device: bool) -> Result<wgpu::Buffer> {
-        let is_current = |mirror: &&Mirror| mirror.gpu == *gpu && mirror.age != Age::Older;
+        let is_current = |mirror: &&Mirror| mirror.serves(gpu, on_device) && mirror.age != Age::Older;
         let current = self.mirror.lock().as_ref().filter(is_current).cloned();
         let mut mirror = match current {
             Some(mirror) if !kind.writes() => return Ok(mirror.buffer),
@@ -275,7 +280,7 @@ impl HostMemory {
 
     fn fresh_mirror(&self, gpu: &Gpu, on_device: bool) -> Result<Mirror> {
         self.settle(None, AccessKind::Read)?;
-        let outdated = self.mirror.lock().take_if(|mirror| mirror.gpu == *gpu && mirror.age == Age::Older);
+        let outdated = self.mirror.lock().take_if(|mirror| mirror.serves(gpu, on_device) && mirror.age == Age::Older);
         let buffer = match outdated {
             Some(mirror) => mirror.buffer,
             None => {

@@ -87,7 +87,7 @@ impl Image {
         self.is_exposed.load(Ordering::Acquire)
     }
 
-    pub(super) fn expose(&self) {
+    pub(crate) fn expose(&self) {
         self.is_exposed.store(true, Ordering::Release);
         self.tracker.tasks.outwait();
     }

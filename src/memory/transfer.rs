@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use wgpu::WriteOnly;
 
-use crate::gpu::staging::{Arrival, DEPTH};
+use crate::gpu::staging::Arrival;
 use crate::gpu::{AccessKind, BufferOffset, Gpu, MAX_BATCHED_BYTES, Result, Ticket, Tracker, host};
 
 pub(super) const WORD_BYTES: u64 = wgpu::COPY_BUFFER_ALIGNMENT;
@@ -121,8 +121,7 @@ impl Download {
 
     /// Shows the wanted bytes to `consume`, in order.
     pub(super) fn finish(&mut self, mut consume: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
-        // A driver that holds up each submission until the last has run would otherwise keep the host idle at first.
-        let depth = if self.gpu.quirks().blocks_in_submit { 2 } else { DEPTH };
+        let depth = self.gpu.tuning().download_depth();
         loop {
             self.queue(depth)?;
             let Some((arrival, wanted)) = self.queued.pop_front() else { return Ok(()) };

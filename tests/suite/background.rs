@@ -189,3 +189,42 @@ fn on_unified_memory_that_cannot_be_imported_nothing_is_copied() {
         assert_eq!(held[0], 12.0);
     }
 }
+
+#[test]
+fn a_write_behind_a_dropped_read_is_seen_by_the_next_read() {
+    let gpu = open(Tuning::Discrete, true);
+    let mut out = gpu.mapped(8).unwrap();
+    let source = gpu.upload(&[7_u32; 64]).unwrap();
+    for is_fill in [true, false] {
+        let mut buffer = gpu.alloc::<u32>(64).unwrap();
+        keep_busy(&gpu, &mut out);
+        _ = std::pin::pin!(buffer.to_vec_async()).poll(&mut Context::from_waker(Waker::noop()));
+        match is_fill {
+            true => buffer.fill(7).unwrap(),
+            false => _ = copy(&source, &mut buffer).unwrap(),
+        }
+        assert_eq!(buffer.to_vec().unwrap(), [7; 64]);
+    }
+}
+
+#[test]
+fn a_recorded_launch_sees_what_a_deferred_one_wrote_to_a_texture() {
+    let gpu = gpu();
+    let x = oversubscribed(&gpu);
+    let mut texture = gpu.texture::<f32>(wgpu::TextureFormat::R32Float, &[1, 1]).unwrap();
+    let mut out = gpu.alloc::<f32>(1).unwrap();
+    let kernel = |variables: &str, body: &str| gpu.kernel(&crate::support::kernel(variables, 64, body)).unwrap();
+    let reader = kernel(
+        "@group(0) @binding(0) var t: texture_2d<f32>; @group(0) @binding(1) var<storage, read_write> out: f32;",
+        "if id.x == 0u { out = textureLoad(t, vec2u(), 0).x; }",
+    );
+    let writer = kernel(
+        "@group(0) @binding(0) var t: texture_storage_2d<r32float, write>; @group(0) @binding(1) var<storage> x: array<f32>;",
+        "let value = x[id.x]; if id.x == arrayLength(&x) - 1u { textureStore(t, vec2u(), vec4f(value)); }",
+    );
+    let mut encoder = gpu.device().create_command_encoder(&Default::default());
+    reader.launch().bind("t", &texture).bind("out", &mut out).groups(1).record(&mut encoder).unwrap();
+    writer.launch().bind("t", &mut texture).bind("x", &x).threads(LEN).run().unwrap();
+    gpu.queue().submit([encoder.finish()]);
+    assert_eq!(out.to_vec().unwrap(), [1.0]);
+}

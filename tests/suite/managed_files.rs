@@ -125,3 +125,18 @@ fn a_full_disk_is_an_error_that_keeps_the_old_output() {
     crate::support::Ran::from(command.output().unwrap()).refused(&["cannot write out.bin"]);
     assert_eq!((folder.read("out.bin"), folder.0.path().read_dir().unwrap().count()), (b"old".to_vec(), 4));
 }
+
+#[test]
+fn a_launch_that_fails_part_of_the_way_leaves_no_half_result_to_read() {
+    let (gpu, folder) = setup();
+    let x = array(&gpu, &folder, "x", FileAccess::ReadOnly);
+    std::fs::File::options().write(true).open(folder.path("x")).unwrap().set_len(2 * LEN as u64).unwrap();
+    for mut y in [gpu.managed(LEN).unwrap(), array(&gpu, &folder, "y", FileAccess::ReadWrite)] {
+        assert!(matches!(saxpy(&gpu, &x, &mut y), Err(gpumem::Error::File { .. })));
+        for start in [0, LEN / 2 - 1, LEN - 1] {
+            assert!(y.host(start..start + 1).is_err(), "{start}");
+        }
+        y.fill(3.0).unwrap();
+        assert_eq!(y.host(LEN / 2 - 1..LEN / 2 + 1).unwrap(), [3.0; 2]);
+    }
+}
