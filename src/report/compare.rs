@@ -8,6 +8,7 @@ use super::kinds::Report;
 use super::{line_changes, noise};
 use crate::gpu::AdapterInfo;
 use crate::probe::median;
+use crate::profile::{CapturedProgram, KernelSummary};
 
 /// Up to this many results are shown side by side, with their curves.
 pub(super) const MOST_SIDE_BY_SIDE: usize = 8;
@@ -113,6 +114,15 @@ fn row(sides: &[Option<Side>], criteria: Criteria) -> Row {
     }
 }
 
+fn is_unchecked(kernel: &KernelSummary) -> bool {
+    let has_no_data = kernel.coverage.is_some_and(|coverage| coverage.checked_calls == 0);
+    has_no_data || (kernel.workgroups_traced == 0 && kernel.workgroups_launched > 0)
+}
+
+fn lacks_calls(program: Option<&CapturedProgram>) -> bool {
+    program.is_some_and(|program| program.is_partial || !program.left_out.is_empty())
+}
+
 /// One run's figures.
 struct RunFigures<'a> {
     name: &'a str,
@@ -134,7 +144,7 @@ impl<'a> RunFigures<'a> {
             return Err(CompareError(format!("of {first_name} and {name}, one is simulated and the other measured")));
         }
         if let Report::Profile(profile) = report
-            && let Some(kernel) = profile.kernels.iter().find(|k| k.workgroups_traced == 0 && k.workgroups_launched > 0)
+            && let Some(kernel) = profile.kernels.iter().find(|kernel| is_unchecked(kernel))
         {
             return Err(CompareError(format!(
                 "{name} has no counts for `{}`, of which no workgroup was checked to its end",
@@ -147,7 +157,12 @@ impl<'a> RunFigures<'a> {
     fn is_partial(&self) -> bool {
         match self.report {
             Report::Probe(map) => map.partial,
-            Report::Profile(profile) => profile.workgroups_traced < profile.workgroups_launched,
+            Report::Profile(profile) => {
+                profile.workgroups_traced < profile.workgroups_launched || lacks_calls(profile.program.as_ref())
+            }
+            Report::Run(run) => {
+                lacks_calls(run.program.as_ref()) || run.kernels.iter().any(|kernel| kernel.seconds.is_none())
+            }
             _ => false,
         }
     }
@@ -211,9 +226,12 @@ impl Comparison {
         if results.len() < 2 || results.iter().any(Vec::is_empty) {
             return Err(CompareError("it takes two results to compare".into()));
         }
-        let runs_of = |runs| <[_]>::iter(runs).map(|run| RunFigures::of(run, &results[0][0])).collect();
-        let results: Vec<Vec<RunFigures<'_>>> =
-            results.iter().map(Vec::as_slice).map(runs_of).collect::<Result<_, _>>()?;
+        let mut figures_by_result = Vec::new();
+        for runs in results {
+            let figures = runs.iter().map(|run| RunFigures::of(run, &results[0][0]));
+            figures_by_result.push(figures.collect::<Result<Vec<_>, _>>()?);
+        }
+        let results = figures_by_result;
         for runs in &results {
             if let Some(other) = runs.iter().find(|run| !run.is_on_same_adapter(&runs[0])) {
                 let names = format!("{} and {}", runs[0].name, other.name);
@@ -224,6 +242,9 @@ impl Comparison {
         let is_fleet =
             results.len() >= SMALLEST_FLEET && all_runs.iter().all(|run| run.is_on_same_adapter(all_runs[0]));
         let sides = sides_by_figure(&results);
+        if !sides.is_empty() && sides.iter().all(|sides| sides.iter().flatten().count() < 2) {
+            return Err(CompareError("the results have no figure in common".into()));
+        }
         let tests = sides.iter().flat_map(|sides| &sides[1..]).flatten().filter(|side| side.figure.noise > 0.0).count();
         let criteria = Criteria { threshold, deviations: noise::deviations_allowed(tests), is_fleet };
 

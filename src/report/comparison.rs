@@ -161,12 +161,14 @@ impl Comparison {
                 "No regression. Some changes are unclear: within the noise between runs, or not measured alike."
             }
             (.., true) => "No regression, and some figures are better.",
+            _ if has(Verdict::Missing) => "No regression in the figures that all have, but some are missing.",
             _ => "No regression: the figures are the same.",
         };
         parts.push(Part::Bullets(
             [self.warnings.clone(), self.standing_out(Verdict::Worse), self.standing_out(Verdict::Better)].concat(),
         ));
-        let tone = match (has(Verdict::Worse), has(Verdict::Unclear) || !self.added.is_empty()) {
+        let tone = match (has(Verdict::Worse), has(Verdict::Unclear) || has(Verdict::Missing) || !self.added.is_empty())
+        {
             _ if !is_one_adapter => Tone::Plain,
             (true, _) => Tone::Bad,
             (_, true) => Tone::Fair,

@@ -4,10 +4,11 @@ use super::compared::Better;
 use super::document::word;
 use super::kinds::Report;
 use super::noise::{self, Exposure};
+use super::profile::scaled;
 use crate::gpu::{AdapterInfo, Tuning};
 use crate::hardware::Bytes;
 use crate::probe::{Estimate, Map};
-use crate::profile::{Counts, MemorySpace, Profile, Severity};
+use crate::profile::{Counts, KernelSummary, MemorySpace, Profile, Severity};
 
 #[derive(Clone, Debug)]
 pub(super) struct Figure {
@@ -135,8 +136,8 @@ fn of_map(map: &Map) -> Vec<Figure> {
 }
 
 fn of_profile(profile: &Profile) -> Vec<Figure> {
-    let scale = profile.workgroups_launched as f64 / profile.workgroups_traced.max(1) as f64;
-    let conditions = format!("{}, {}", profile.arch, if scale > 1.0 { "sampled" } else { "exact" });
+    let is_sampled = profile.workgroups_traced < profile.workgroups_launched;
+    let conditions = format!("{}, {}", profile.arch, if is_sampled { "sampled" } else { "exact" });
     let time = |seconds| Figure { noise: f64::INFINITY, ..exact("kernel".into(), "s", seconds, Better::Lower, "") };
     let errors = profile.findings.iter().filter(|finding| finding.severity == Severity::Error).count();
     let mut figures = Vec::from_iter(profile.kernel_seconds.map(time));
@@ -149,20 +150,25 @@ fn of_profile(profile: &Profile) -> Vec<Figure> {
     for space in
         [MemorySpace::Global, MemorySpace::Shared, MemorySpace::Constant, MemorySpace::Local, MemorySpace::Texture]
     {
-        let total: Counts = profile.sites.iter().filter(|site| site.space == space).map(|site| site.counts).sum();
-        let counts: &[_] = match space {
-            MemorySpace::Global | MemorySpace::Local => &[("sectors", total.sectors)],
-            MemorySpace::Shared => &[("conflicts", total.conflicts)],
-            _ => &[("addresses", total.addresses)],
+        let total = |count: fn(Counts) -> u64| {
+            let of_kernel = |kernel: &KernelSummary| {
+                let own = profile.sites.iter().filter(|site| site.space == space && site.kernel == kernel.name);
+                scaled(count(own.map(|site| site.counts).sum()), kernel) as f64
+            };
+            profile.kernels.iter().map(of_kernel).fold(0.0, |all, own| all + own)
+        };
+        let (cost_name, cost) = match space {
+            MemorySpace::Global | MemorySpace::Local => ("sectors", total(|counts| counts.sectors)),
+            MemorySpace::Shared => ("conflicts", total(|counts| counts.conflicts)),
+            _ => ("addresses", total(|counts| counts.addresses)),
         };
         // Moving traffic from one space to another is no fault in itself.
         let better =
             if matches!(space, MemorySpace::Constant | MemorySpace::Texture) { Better::Neither } else { Better::Lower };
-        let figure = |name: &str, count: u64, better| {
-            exact(format!("{}.{name}", word(space)), "", (count as f64 * scale).round(), better, &conditions)
-        };
-        figures.push(figure("requests", total.requests, Better::Neither));
-        figures.extend(counts.iter().map(|(name, count)| figure(name, *count, better)));
+        let figure =
+            |name: &str, count: f64, better| exact(format!("{}.{name}", word(space)), "", count, better, &conditions);
+        figures.push(figure("requests", total(|counts| counts.requests), Better::Neither));
+        figures.push(figure(cost_name, cost, better));
     }
     figures
 }

@@ -29,11 +29,12 @@ fn placed<'a>(profile: &'a Profile) -> Vec<Option<Placed<'a>>> {
 pub(super) fn between(before: &Profile, after: &Profile) -> Vec<AccessChange> {
     let mut old = placed(before);
     let mut pairs = Vec::from_iter(placed(after).into_iter().map(|new| (None, new)));
-    for needs_same_text in [true, false] {
+    for (needs_same_kernel, needs_same_text) in [(true, true), (true, false), (false, true), (false, false)] {
         for (partner, new) in pairs.iter_mut().filter(|(partner, _)| partner.is_none()) {
             let is_same = |old: &mut Placed<'_>| {
                 new.as_ref().is_some_and(|new| {
                     (&old.site.variable, old.site.op) == (&new.site.variable, new.site.op)
+                        && (old.site.kernel == new.site.kernel || !needs_same_kernel)
                         && (old.text == new.text || !needs_same_text)
                 })
             };

@@ -131,3 +131,33 @@ fn runs_and_profiles_compare_with_their_own_kind() {
     folder.run("compare a.json b.json").refused(&["different commands"]);
     folder.run("compare q.json q.json").refused(&["q.json is not a result of probe"]);
 }
+
+#[test]
+fn each_kernel_is_scaled_by_its_own_sample() {
+    let requests = |launched: u64| {
+        let profile = edited("profile", |profile| {
+            let mut idle = profile["kernels"][0].clone();
+            idle["name"] = json!("idle");
+            idle["workgroups_launched"] = json!(launched);
+            profile["workgroups_launched"] = json!(launched);
+            profile["kernels"].as_array_mut().unwrap().push(idle);
+        });
+        let comparison = Folder::new().with("a.json", profile).run("compare a.json a.json --json -").json();
+        row(&comparison, "global.requests")["baseline"].clone()
+    };
+    assert_eq!(requests(1 << 20), requests(1 << 30));
+}
+
+#[test]
+fn missing_figures_are_not_called_the_same() {
+    let only = |start: &str| {
+        map("", 1.0, |map| {
+            map["measurements"].as_array_mut().unwrap().retain(|m| m["id"].as_str().unwrap().starts_with(start));
+            map["conclusions"] = json!([]);
+            map["levels"]["caches"] = json!([]);
+        })
+    };
+    let folder = Folder::new().with("all.json", only("")).with("g.json", only("global")).with("s.json", only("shared"));
+    assert_says(&folder.run("compare all.json g.json").ok().out, &["some are missing"]);
+    folder.run("compare g.json s.json").refused(&["no figure in common"]);
+}
