@@ -31,6 +31,8 @@ const FIRST_QUIET_TIME: Duration = Duration::from_secs(10);
 const LOOP_TIME: Duration = Duration::from_secs(10);
 /// A page that is busy, but with no dispatch, is given up after this long.
 const FRUITLESS_TIME: Duration = Duration::from_secs(60);
+/// A page that only uses the network, as one that polls does, is given up after this long. A model may take minutes.
+const NETWORK_TIME: Duration = Duration::from_secs(600);
 /// What copies that are under way get to arrive in.
 const DRAIN_TIME: Duration = Duration::from_secs(30);
 const CLOSING_TIME: Duration = Duration::from_secs(5);
@@ -112,11 +114,11 @@ impl Browser {
 }
 
 /// Without its login, query and fragment, which may be secrets, or the folder of a file.
-pub(super) fn public_address(url: &str) -> String {
+pub(crate) fn public_address(url: &str) -> String {
     let url = url.split(['?', '#']).next().unwrap_or_default();
     let (scheme, rest) = url.split_once("://").unwrap_or(("", url));
-    if scheme == "file" {
-        return rest.rsplit('/').next().unwrap_or_default().into();
+    if scheme.eq_ignore_ascii_case("file") {
+        return rest.rsplit(['/', '\\']).next().unwrap_or_default().into();
     }
     let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
     format!("{}{}", authority.rsplit('@').next().unwrap_or_default(), path.trim_end_matches('/'))
@@ -186,7 +188,7 @@ pub(super) fn record(
         recording.step()?;
         let settled = || recording.settled(start).filter(|_| ends_by_itself);
         if let Some(ending) = recording.ending.or(session.reason_to_end()).or_else(settled) {
-            let is_quiet = recording.last_emission.elapsed() >= QUIET_TIME;
+            let is_quiet = recording.last_activity.elapsed() >= QUIET_TIME;
             break if ending == Ending::Stopped && is_quiet { Ending::Finished } else { ending };
         }
     };
@@ -211,6 +213,9 @@ fn shown(argument: &Value) -> String {
 
 impl Recording<'_> {
     fn settled(&self, start: Instant) -> Option<Ending> {
+        if self.last_emission.elapsed() >= NETWORK_TIME {
+            return Some(Ending::Stopped);
+        }
         let Some(last_news) = self.last_news else {
             let is_hopeless = self.last_activity.elapsed() >= FIRST_QUIET_TIME
                 || (start.elapsed() >= FRUITLESS_TIME && self.last_emission.elapsed() < QUIET_TIME);
@@ -393,5 +398,6 @@ mod tests {
     fn an_address_loses_what_may_be_secret() {
         let urls = ["https://ann:pw@a.test:81/x/?key=1#y", "http://a.test/@b#c", "file:///home/ann/i.html?k"];
         assert_eq!(urls.map(super::public_address), ["a.test:81/x", "a.test/@b", "i.html"]);
+        assert_eq!(super::public_address(r"FILE:///C:\Users\Ann\i.html"), "i.html");
     }
 }

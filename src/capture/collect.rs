@@ -216,6 +216,7 @@ impl Collector {
         let groups = match snapshot.grid {
             Grid::Direct(groups) => groups,
             Grid::Indirect(start_bytes) => {
+                stream.omissions.entry(snapshot.kind).or_insert(Omission::Indirect);
                 let counts = data.get(start_bytes as usize..).and_then(|rest| rest.get(..size_of::<[u32; 3]>()));
                 bytemuck::pod_read_unaligned(counts.context(OUTSIDE)?)
             }

@@ -30,6 +30,9 @@ pub(crate) struct Selection {
     pub(crate) most_kinds: u32,
     /// Commands may be recorded and never submitted, so a kind is copied in up to this many before one is.
     pub(crate) most_tries: u32,
+    /// The grids of an indirect kind vary, and its first is often empty. So its calls 2, 4, 8 and so on are kept too,
+    /// until this much is spent.
+    pub(crate) indirect_budget_bytes: u64,
 }
 
 /// Ids are a stream's own.

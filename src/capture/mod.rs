@@ -24,7 +24,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-pub(crate) use browser::Browser;
+pub(crate) use browser::{Browser, public_address};
 use collect::Collector;
 pub(crate) use event::Selection;
 
@@ -99,6 +99,7 @@ impl Selection {
             dispatch_bytes: MAX_DISPATCH_BYTES,
             most_kinds: 32,
             most_tries: 3,
+            indirect_budget_bytes: budget_bytes / 8,
         }
     }
 }

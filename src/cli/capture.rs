@@ -126,16 +126,19 @@ impl Recording {
         })
     }
 
-    pub fn record(&self, url: Option<String>, kernel_name: Option<&str>, is_stdout_taken: bool) -> Result<Recorded> {
-        let selection = Selection {
+    pub fn selection(&self, kernel_name: Option<&str>) -> Selection {
+        Selection {
             all: self.all || self.launch_count.is_some(),
             name: kernel_name.unwrap_or_default().to_lowercase(),
             skip: self.launch_skip.unwrap_or(0),
             count: self.launch_count,
             ..Selection::within(self.max_bytes.unwrap_or(DEFAULT_BUDGET_BYTES))
-        };
+        }
+    }
+
+    pub fn record(&self, url: Option<String>, selection: &Selection, is_stdout_taken: bool) -> Result<Recorded> {
         let target = self.target(url, is_stdout_taken)?;
-        interrupt::deferring(|interrupted| record(&target, &selection, self.seconds, interrupted, &tell))
+        interrupt::deferring(|interrupted| record(&target, selection, self.seconds, interrupted, &tell))
     }
 }
 
@@ -182,6 +185,31 @@ fn exit_like(status: ExitStatus) -> ! {
     std::process::exit(status.code().unwrap_or(BAD_INPUT_STATUS.into()))
 }
 
+/// How a captured program ended, which becomes gpumem's own end.
+#[derive(Clone, Copy)]
+pub struct ProgramEnd {
+    pub ending: Ending,
+    pub status: Option<ExitStatus>,
+}
+
+impl ProgramEnd {
+    /// Gives `outcome` back if the program ended well. Otherwise it shows any error, and ends as the program did.
+    pub fn pass_on(self, outcome: Result<()>) -> Result<()> {
+        let failure = self.status.filter(|status| !status.success());
+        let was_cut_short = self.status.is_none() && self.ending == Ending::Interrupted;
+        if failure.is_none() && !was_cut_short {
+            return outcome;
+        }
+        if let Err(error) = outcome {
+            tell("error", &format!("{error:#}"));
+        }
+        match failure {
+            Some(status) => exit_like(status),
+            None => interrupt::exit_now(INTERRUPTED_STATUS),
+        }
+    }
+}
+
 pub fn run(arguments: &Arguments) -> Result<()> {
     let path = arguments.recording.output().unwrap_or(Path::new("capture.gpumem"));
     check_outputs([path], &[])?;
@@ -190,15 +218,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         Some(other) => bail!("`{other}` is no URL; start one with http://, or put -- before a command"),
         None => None,
     };
-    let Recorded { file, ending, status } =
-        arguments.recording.record(url, arguments.kernel_name.as_deref(), is_stdout(path))?;
-    let capture = file.and_then(|file| keep(file, Some(path))).inspect(tell_contents);
-    let failure = status.filter(|status| !status.success());
-    if failure.is_none() && ending != Ending::Interrupted {
-        return capture.map(drop);
-    }
-    if let Err(error) = capture {
-        tell("error", &format!("{error:#}"));
-    }
-    status.map_or_else(|| interrupt::exit_now(INTERRUPTED_STATUS), |status| exit_like(status))
+    let selection = arguments.recording.selection(arguments.kernel_name.as_deref());
+    let Recorded { file, ending, status } = arguments.recording.record(url, &selection, is_stdout(path))?;
+    let capture = file.and_then(|file| keep(file, Some(path)));
+    ProgramEnd { ending, status }.pass_on(capture.map(|capture| tell_contents(&capture)))
 }

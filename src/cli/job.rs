@@ -104,7 +104,8 @@ impl JobArguments {
     pub fn describes_launch(&self) -> bool {
         let has_grid = self.groups.is_some() || self.threads.is_some();
         let has_data = !self.bind.is_empty() || !self.save.is_empty() || self.fill.is_some() || self.budget.is_some();
-        has_grid || has_data || !self.kernel.is_default() || self.choice.dispatch.is_some()
+        let has_settings = !self.kernel.is_default() || self.kernel.has_defines();
+        has_grid || has_data || has_settings || self.choice.dispatch.is_some()
     }
 
     /// Checks that the reports can be written, and replace none of `inputs`.

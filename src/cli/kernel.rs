@@ -38,6 +38,10 @@ impl KernelChoice {
         self.entry.is_none() && self.set.is_empty()
     }
 
+    pub fn has_defines(&self) -> bool {
+        !self.define.is_empty()
+    }
+
     pub fn overrides(&self) -> Result<BTreeMap<String, f64>> {
         self.set.iter().map(|(name, value)| override_value(name, value)).collect()
     }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use crate::report::{Report, Saved};
 use anyhow::{Context, Result, ensure};
 
-use super::privacy::without_home;
+use super::privacy::{public_arguments, without_home};
 use crate::job::files::{check_outputs, is_stdout, save, unless_closed};
 
 #[derive(clap::Args)]
@@ -94,5 +94,5 @@ pub fn print(text: &str) -> Result<()> {
 
 pub fn with_command(report: Report) -> Saved {
     let arguments = std::env::args_os().skip(1).map(|argument| argument.to_string_lossy().into_owned());
-    Saved { command: ["gpumem".into()].into_iter().chain(arguments).collect(), ..report.into() }
+    Saved { command: ["gpumem".into()].into_iter().chain(public_arguments(arguments)).collect(), ..report.into() }
 }

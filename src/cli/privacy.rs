@@ -1,7 +1,9 @@
-//! Results get shared, and a home folder names its user. So their paths are made relative, or to start with `~`.
+//! Results get shared. A home folder names its user, so their paths are made relative, or to start with `~`. What a
+//! captured program was given may be secret, so it is left out.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use crate::capture::public_address;
 use crate::report::Saved;
 use serde_json::Value;
 
@@ -90,6 +92,28 @@ fn shorten(value: &mut Value, abbreviations: &[Abbreviation]) -> bool {
     changed
 }
 
+/// Without a command's folder and arguments, a browser's flags, and an address's login, query and fragment.
+pub fn public_arguments(mut arguments: impl Iterator<Item = String>) -> Vec<String> {
+    const BROWSER_FLAG: &str = "--browser-arg";
+    let mut public = Vec::new();
+    while let Some(argument) = arguments.next() {
+        let is_address =
+            !argument.starts_with('-') && argument.contains(':') && super::capture::url_of(argument.as_ref()).is_some();
+        match argument.as_str() {
+            "--" => {
+                let program = arguments.next().unwrap_or_default();
+                public.extend([argument, Path::new(&program).file_name().unwrap_or_default().to_string_lossy().into()]);
+                break;
+            }
+            BROWSER_FLAG => _ = arguments.next(),
+            _ if argument.starts_with(BROWSER_FLAG) => {}
+            _ if is_address => public.push(public_address(&argument)),
+            _ => public.push(argument),
+        }
+    }
+    public
+}
+
 /// `None` if there is nothing to change.
 pub fn without_home(saved: &Saved) -> Option<Saved> {
     let here = std::env::current_dir().ok().and_then(|here| Abbreviation::new(here, "."));
@@ -102,6 +126,14 @@ pub fn without_home(saved: &Saved) -> Option<Saved> {
 #[cfg(test)]
 mod tests {
     use super::Abbreviation;
+
+    #[test]
+    fn a_saved_command_holds_nothing_that_a_captured_program_was_given() {
+        let public = |line: &str| super::public_arguments(line.split(' ').map(String::from)).join(" ");
+        assert_eq!(public("profile --all -- /home/ann/app --token=S"), "profile --all -- app");
+        assert_eq!(public("profile https://ann:S@a.test/?key=S --browser-arg S --browser-arg=S"), "profile a.test");
+        assert_eq!(public("profile localhost:80/?S --html out/p.html"), "profile localhost:80 --html out/p.html");
+    }
 
     #[test]
     fn windows_folders_are_found_however_they_are_spelt() {

@@ -1,6 +1,7 @@
 //! `gpumem profile`.
 
-use std::path::PathBuf;
+use std::fs::File;
+use std::path::{Path, PathBuf};
 
 use crate::hardware::Architecture;
 use crate::profile::{Baseline, Finding, Options, Profile, Rule, Severity};
@@ -11,12 +12,13 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::capture::{Recording, keep, url_of};
+use super::capture::{ProgramEnd, Recording, keep, url_of};
 use super::gpus::ModelChoice;
 use super::job::JobArguments;
 use super::outputs::Forms;
 use super::saved::read_result;
 use super::{CheckFailed, interrupt, tell, tell_notes};
+use crate::capture::Recorded;
 use crate::job::files::{check_outputs, read_text, save};
 use crate::job::{Capture, Job};
 use crate::probe::Map;
@@ -72,8 +74,10 @@ fn rule_parser() -> impl TypedValueParser<Value = Rule> {
 }
 
 fn allowance(text: &str) -> Result<(Rule, Option<String>)> {
-    let (rule, variable) =
-        text.split_once(':').map_or((text, None), |(rule, variable)| (rule, Some(variable.trim().into())));
+    let (rule, variable) = match text.split_once(':') {
+        Some((rule, variable)) => (rule, Some(variable.trim().to_owned())),
+        None => (text, None),
+    };
     let names = || {
         Rule::value_variants()
             .iter()
@@ -101,28 +105,25 @@ impl Arguments {
         Baseline::from_toml(&read_text(path).with_context(cannot_read)?).with_context(cannot_read)
     }
 
-    /// The whole program that is to be profiled, if any: recorded now, or read from a file.
-    fn capture(&self) -> Result<Option<Capture>> {
+    /// Records the program that is to be profiled, if one is named.
+    fn record(&self) -> Result<Option<Recorded>> {
         let url = self.job.file.as_deref().and_then(url_of);
-        let is_live = url.is_some() || self.recording.has_target();
-        ensure!(is_live || !self.recording.is_given(), "the options for capturing need a URL, or a command after --");
-        let capture = if is_live {
-            ensure!(url.is_some() || self.job.file.is_none(), "give a file or a command, and not both");
-            ensure!(!self.job.describes_launch(), "a program has its own inputs; to change a launch, capture it first");
-            self.job.check_no_trace()?;
-            let recorded =
-                self.recording.record(url, self.job.choice.kernel_name.as_deref(), self.job.takes_stdout(None))?;
-            let capture = keep(recorded.file?, self.recording.output())?;
-            // The recorder has matched labels, which need not be in the kernels' names.
-            Some(self.job.with_timeout(if self.job.choice.kernel_name.is_some() {
-                capture.only_with_data()
-            } else {
-                capture
-            }))
-        } else {
-            self.job.whole_capture()?
-        };
-        capture.map(|capture| self.job.check_no_trace().map(|()| capture)).transpose()
+        if url.is_none() && !self.recording.has_target() {
+            ensure!(!self.recording.is_given(), "the options for capturing need a URL, or a command after --");
+            return Ok(None);
+        }
+        ensure!(url.is_some() || self.job.file.is_none(), "give a file or a command, and not both");
+        ensure!(!self.job.describes_launch(), "a program has its own inputs; to change a launch, capture it first");
+        self.job.check_no_trace()?;
+        let mut selection = self.recording.selection(self.job.choice.kernel_name.as_deref());
+        selection.all |= self.exact;
+        self.recording.record(url, &selection, self.job.takes_stdout(None)).map(Some)
+    }
+
+    fn recorded_capture(&self, file: File) -> Result<Capture> {
+        let capture = self.job.with_timeout(keep(file, self.recording.output())?);
+        // The recorder has matched labels, which need not be in the kernels' names.
+        Ok(if self.job.choice.kernel_name.is_some() { capture.without_filtered() } else { capture })
     }
 
     fn options(&self) -> Result<Options> {
@@ -150,16 +151,30 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     )?;
     let options = arguments.options()?;
     let baseline = arguments.baseline()?;
-    let (mut profile, job) = match arguments.capture()? {
-        Some(capture) => (profile_capture(arguments, capture, &options)?, None),
-        None => {
-            let mut job = arguments.job.read(Forms::BenchmarkAndSarif, &inputs)?;
-            let read = Vec::from_iter(job.source_files().chain(job.data_files().map(|(_, path)| path)));
-            check_outputs(arguments.save_baseline.as_deref(), &read)?;
-            job.is_timed |= arguments.time || arguments.probe.is_some();
-            (profile_job(arguments, &job, &options)?, Some(job))
-        }
-    };
+    if let Some(Recorded { file, ending, status }) = arguments.record()? {
+        let capture = file.and_then(|file| arguments.recorded_capture(file));
+        let profile = capture.and_then(|capture| profile_capture(arguments, capture, &options));
+        let outcome = profile.and_then(|profile| conclude(arguments, profile, baseline, None));
+        return ProgramEnd { ending, status }.pass_on(outcome);
+    }
+    if let Some(capture) = arguments.job.whole_capture()? {
+        arguments.job.check_no_trace()?;
+        return conclude(arguments, profile_capture(arguments, capture, &options)?, baseline, None);
+    }
+    let job = read_job(arguments, &inputs)?;
+    conclude(arguments, profile_job(arguments, &job, &options)?, baseline, Some(&job))
+}
+
+fn read_job(arguments: &Arguments, inputs: &[&Path]) -> Result<Job> {
+    let mut job = arguments.job.read(Forms::BenchmarkAndSarif, inputs)?;
+    let read = Vec::from_iter(job.source_files().chain(job.data_files().map(|(_, path)| path)));
+    check_outputs(arguments.save_baseline.as_deref(), &read)?;
+    job.is_timed |= arguments.time || arguments.probe.is_some();
+    Ok(job)
+}
+
+/// Applies or saves the baseline, delivers the profile, and fails if errors are left.
+fn conclude(arguments: &Arguments, mut profile: Profile, baseline: Baseline, job: Option<&Job>) -> Result<()> {
     let baseline = match &arguments.save_baseline {
         Some(path) => {
             let new = Baseline::of(&profile);
@@ -172,11 +187,11 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     if unused > 0 {
         tell("note", &format!("{unused} of the baseline's entries matched nothing; --save-baseline drops them"));
     }
-    if arguments.job.takes_stdout(job.as_ref()) {
+    if arguments.job.takes_stdout(job) {
         tell_verdict(&profile);
     }
     let passed = profile.passed();
-    arguments.job.deliver(job.as_ref(), Report::Profile(profile))?;
+    arguments.job.deliver(job, Report::Profile(profile))?;
     ensure!(passed, CheckFailed("the profile has errors"));
     Ok(())
 }

@@ -2,7 +2,6 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::shader::Scalar;
 use crate::shader::access::{Piece, Step};
 
 /// A kind of memory, by CUDA's name.
@@ -56,8 +55,6 @@ pub(crate) struct TrackedVariable {
     pub(crate) bytes: u64,
     /// For a texture, its texels along each axis and the bytes of one.
     pub(crate) texels: Option<([u32; 3], u32)>,
-    /// The type of all its numbers, if they are alike.
-    pub(crate) scalar: Option<Scalar>,
     /// Whether an index or a condition can depend on what it holds.
     pub(crate) steers: bool,
 }

@@ -197,6 +197,11 @@ impl Architecture {
         }
     }
 
+    /// Whether it is RDNA in its wider mode, and not a chip whose warps are always that wide.
+    pub(crate) fn is_widened(&self) -> bool {
+        self.lanes == 64 && self.sms_a_unit() > 1
+    }
+
     /// The most shared memory that one SM has, where that is published.
     pub fn shared_per_sm_bytes(&self) -> Option<u32> {
         Some(self.sm?.carveouts_kib.last()? << 10)

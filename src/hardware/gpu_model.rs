@@ -203,9 +203,9 @@ impl GpuModel {
         arch
     }
 
-    /// How many of `block` run on an SM at once. 0 if it cannot launch.
-    pub(crate) fn resident_blocks(&self, block: Block) -> u32 {
-        let arch = self.architecture();
+    /// How many of `block`, in warps of `lanes`, run on an SM at once. 0 if it cannot launch.
+    pub(crate) fn resident_blocks(&self, block: Block, lanes: u32) -> u32 {
+        let arch = self.architecture().with_lanes(lanes);
         let by_arch = arch.occupancy(block).map(|occupancy| occupancy.blocks_per_sm.div_ceil(arch.sms_a_unit()));
         let by_warps = self.max_warps_per_sm.map(|warps| warps / block.threads.div_ceil(arch.lanes));
         [by_arch, by_warps, self.max_blocks_per_sm].into_iter().flatten().min().unwrap_or(1)

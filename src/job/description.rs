@@ -1,6 +1,6 @@
 //! What a job launches, reads and saves. Nothing here needs a GPU.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -21,6 +21,8 @@ pub struct Job {
     pub(crate) fill: Option<Pattern>,
     /// The grid that `fill` sizes arrays for, if not the job's own.
     pub(crate) fill_threads: Option<[u64; 3]>,
+    /// A random input's seed is its place among these and the job's own. Variants of a job thus get the same data.
+    pub(crate) seeded_names: BTreeSet<String>,
     /// Whether a profile must leave the results, even if nothing saves them.
     pub(crate) keeps_results: bool,
     /// The file that it was read from.
@@ -60,6 +62,13 @@ pub(crate) struct Preprocessing {
     pub(crate) folders: Vec<PathBuf>,
 }
 
+impl Pass {
+    /// The name of what is bound to `variable`.
+    pub(super) fn buffer_of<'a>(&'a self, variable: &'a str) -> &'a str {
+        self.aliases.get(variable).map_or(variable, String::as_str)
+    }
+}
+
 impl Preprocessing {
     pub(crate) fn source(&self, path: &Path, preprocessor: Preprocessor) -> Result<Source> {
         Ok(self.survey(path, preprocessor)?.with_every_macro_defined()?)
@@ -86,6 +95,7 @@ impl Job {
             saves: Vec::new(),
             fill: None,
             fill_threads: None,
+            seeded_names: BTreeSet::new(),
             keeps_results: false,
             path: path.into(),
             is_all_managed: false,

@@ -76,7 +76,7 @@ impl HostStage {
     /// The names of a pass's memories, each once, in the order that [`Self::resources`] gives them.
     fn memory_names<'a>(&self, prepared: &'a PreparedPass<'_>) -> Vec<&'a str> {
         let mut names = Vec::new();
-        for name in prepared.entry.variables.iter().map(|variable| prepared.buffer_of(&variable.name)) {
+        for name in prepared.buffer_names() {
             if matches!(self.0[name], Held::Memory { .. }) && !names.contains(&name) {
                 names.push(name);
             }
@@ -121,8 +121,7 @@ impl HostStage {
 
     /// Runs one launch on `gpu`, keeps its results, and gives its time.
     pub(super) fn run_on(&mut self, gpu: &Gpu, prepared: &PreparedPass<'_>, job: &super::Job) -> Result<f64> {
-        let mut names =
-            Vec::from_iter(prepared.entry.variables.iter().map(|variable| prepared.buffer_of(&variable.name)));
+        let mut names = Vec::from_iter(prepared.buffer_names());
         if let PassGrid::Indirect(counts) = &prepared.pass.grid {
             names.push(counts);
         }

@@ -65,8 +65,14 @@ impl<'a> PreparedPass<'a> {
                 self.kernel.get_or_init(|| kernel)
             }
         };
-        let launch = self.pass.entry.iter().fold(kernel.launch(), |launch, entry| launch.entry(entry));
-        Ok(self.pass.overrides.iter().fold(launch, |launch, (name, value)| launch.set(name, *value)))
+        let mut launch = kernel.launch();
+        if let Some(entry) = &self.pass.entry {
+            launch = launch.entry(entry);
+        }
+        for (name, value) in &self.pass.overrides {
+            launch = launch.set(name, *value);
+        }
+        Ok(launch)
     }
 
     pub(super) fn written_names(&self) -> Vec<&str> {
@@ -74,9 +80,12 @@ impl<'a> PreparedPass<'a> {
         written.map(|variable| self.buffer_of(&variable.name)).collect()
     }
 
-    /// The name of what is bound to `variable`.
+    pub(super) fn buffer_names(&self) -> impl Iterator<Item = &str> {
+        self.entry.variables.iter().map(|variable| self.buffer_of(&variable.name))
+    }
+
     pub(super) fn buffer_of<'b>(&'b self, variable: &'b str) -> &'b str {
-        self.pass.aliases.get(variable).map_or(variable, String::as_str)
+        self.pass.buffer_of(variable)
     }
 
     pub(super) fn threads(&self) -> [u64; 3] {
@@ -116,7 +125,8 @@ impl<'a> PreparedJob<'a> {
         }
         let mut notes = Vec::new();
         let mut inputs = BTreeMap::new();
-        for ((name, uses), seed) in uses.iter().zip(1..) {
+        for (name, seed) in BTreeSet::from_iter(uses.keys().chain(&job.seeded_names)).into_iter().zip(1..) {
+            let Some(uses) = uses.get(name) else { continue };
             inputs.insert(name.clone(), uses.load(job, name, seed, &mut notes)?);
         }
         let mut outputs = Vec::new();

@@ -2,17 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 
 use super::description::Job;
 use super::error::JobError;
 use super::prepare::{PreparedPass, list};
 use super::ranking::{DroppedVariant, Ranking, Setting, Variant, VariantTime};
-use super::supply::volume;
+use super::supply::{Supply, volume};
 use crate::gpu::{Error, Gpu};
 use crate::model::Prediction;
-use crate::profile::{Options, Profile, Rule, Severity, first_difference};
-use crate::shader::{Resource, Scalar};
+use crate::profile::{Options, OutputType, Profile, Rule, Severity};
 
 /// A measured time is the median of this many runs.
 const TIMED_RUNS: u32 = 9;
@@ -26,8 +25,8 @@ pub struct Tuner {
     compared: Vec<String>,
 }
 
-/// By buffer: its bytes, and the type of its numbers if they are alike.
-type Outputs = BTreeMap<String, (Vec<u8>, Option<Scalar>)>;
+/// By buffer.
+type Outputs = BTreeMap<String, (Vec<u8>, OutputType)>;
 
 struct Trial {
     variant: Variant,
@@ -80,21 +79,27 @@ impl Tuner {
     }
 
     fn rank(self, gpu: &Gpu, options: &Options, progress: impl Fn()) -> Result<Ranking> {
-        let is_measured = options.gpus.is_empty() && !gpu.tuning().runs_on_cpu();
+        let is_measured = options.gpus.is_empty() && gpu.tuning().measures_kernels();
         // What is filled in must be the same for all.
         let passes = self.variants.iter().flat_map(|(_, job)| job).flat_map(|job| &job.passes);
-        let grids = passes.filter_map(|pass| Some(PreparedPass::new(pass).ok()?.threads()));
-        let fill_threads = grids.max_by_key(|threads| volume(*threads));
+        let passes = Vec::from_iter(passes.filter_map(|pass| PreparedPass::new(pass).ok()));
+        let fill_threads = passes.iter().map(PreparedPass::threads).max_by_key(|threads| volume(*threads));
+        let seeded_names = BTreeSet::from_iter(passes.iter().flat_map(PreparedPass::buffer_names).map(String::from));
         let mut camps: Vec<Camp> = Vec::new();
         let mut dropped = Vec::new();
         let mut has_started_any = false;
         for (set, job) in self.variants {
             progress();
-            let job = job.map(|job| Job { fill_threads, keeps_results: true, ..job.without_saves() });
+            let job = job.map(|job| Job {
+                fill_threads,
+                seeded_names: seeded_names.clone(),
+                keeps_results: true,
+                ..job.without_saves()
+            });
             let attempt = job.map_err(anyhow::Error::msg).and_then(|job| {
                 let (profile, outputs) = profile(&job, gpu, options, &self.compared)?;
                 has_started_any = true;
-                Ok((trial(&job, set.clone(), &profile, is_measured.then_some(gpu))?, outputs))
+                Ok((trial(&job, set.clone(), &profile, options.gpus.len(), is_measured.then_some(gpu))?, outputs))
             });
             match attempt {
                 Ok((trial, outputs)) => {
@@ -103,7 +108,7 @@ impl Tuner {
                         None => camps.push(Camp { outputs, trials: vec![trial] }),
                     }
                 }
-                Err(error) if is_fatal(&error) => return Err(error),
+                Err(error) if error.downcast_ref().is_some_and(Error::is_fatal) => return Err(error),
                 Err(error) => dropped.push(DroppedVariant { set, reason: format!("{error:#}") }),
             }
         }
@@ -114,35 +119,34 @@ impl Tuner {
     }
 }
 
-/// Whether no later variant could run either.
-fn is_fatal(error: &anyhow::Error) -> bool {
-    matches!(error.downcast_ref(), Some(Error::Timeout(_) | Error::Interrupted))
-}
-
 fn profile(job: &Job, gpu: &Gpu, options: &Options, compared: &[String]) -> Result<(Profile, Outputs)> {
     let prepared = job.prepare().map_err(|error| error.0)?;
-    let mut scalars = BTreeMap::new();
+    let mut output_types = BTreeMap::new();
     for pass in &prepared.passes {
         for variable in pass.entry.variables.iter().filter(|variable| variable.written) {
-            let scalar =
-                if let Resource::Buffer { layout, .. } = &variable.resource { layout.only_scalar() } else { None };
-            scalars.insert(pass.buffer_of(&variable.name).to_owned(), scalar);
+            let name = pass.buffer_of(&variable.name);
+            let format = match &prepared.supplies[name] {
+                Supply::Memory { texture: Some(shape), .. } => Some(shape.format),
+                _ => None,
+            };
+            output_types.extend(OutputType::of(variable, format).map(|output| (name.to_owned(), output)));
         }
     }
-    if let Some(unknown) = compared.iter().find(|name| !scalars.contains_key(*name)) {
-        bail!("nothing writes `{unknown}`; the outputs are {}", list(scalars.keys().map(String::as_str)));
+    if let Some(unknown) = compared.iter().find(|name| !output_types.contains_key(*name)) {
+        bail!("nothing writes `{unknown}`; the outputs are {}", list(output_types.keys().map(String::as_str)));
     }
-    scalars.retain(|name, _| compared.is_empty() || compared.contains(name));
+    output_types.retain(|name, _| compared.is_empty() || compared.contains(name));
     let finished = prepared.profile(gpu, options).map_err(|error| error.0)?;
     let mut outputs = Outputs::new();
-    for (name, scalar) in scalars.into_iter().filter(|_| finished.result.passed()) {
+    for (name, output_type) in output_types.into_iter().filter(|_| finished.result.passed()) {
         let bytes = finished.read(&name).map_err(|error| error.0)?;
-        outputs.insert(name, (bytes, scalar));
+        outputs.insert(name, (bytes, output_type));
     }
     Ok((finished.result, outputs))
 }
 
-fn trial(job: &Job, set: Set, profile: &Profile, timed_on: Option<&Gpu>) -> Result<Trial> {
+/// `gpus` is how many were named to predict for.
+fn trial(job: &Job, set: Set, profile: &Profile, gpus: usize, timed_on: Option<&Gpu>) -> Result<Trial> {
     if let Some(error) = profile.findings.iter().find(|finding| finding.severity == Severity::Error) {
         bail!("line {}: {}", error.position.line, error.message);
     }
@@ -154,7 +158,9 @@ fn trial(job: &Job, set: Set, profile: &Profile, timed_on: Option<&Gpu>) -> Resu
         }
         None => {
             let refusal = profile.findings.iter().find(|finding| finding.rule == Rule::NotPredicted);
-            ensure!(refusal.is_none(), "{}", refusal.map_or("", |refusal| &refusal.message));
+            if let Some(refusal) = refusal.filter(|_| predictions.len() < gpus.max(1)) {
+                bail!("{}", refusal.message);
+            }
             predictions.first().context("there is no model to predict its time with; name one with --gpu")?.seconds
         }
     };
@@ -166,26 +172,18 @@ fn trial(job: &Job, set: Set, profile: &Profile, timed_on: Option<&Gpu>) -> Resu
 
 /// How `found` differs from `expected` by more than rounding, in the buffers that both have.
 fn difference(expected: &Outputs, found: &Outputs) -> Option<String> {
-    expected.iter().find_map(|(name, (expected, scalar))| {
+    expected.iter().find_map(|(name, (expected, output_type))| {
         let (found, _) = found.get(name)?;
         if expected.len() != found.len() {
             return Some(format!("`{name}` has {} bytes, and not {}", found.len(), expected.len()));
         }
-        let (offset_bytes, [expected, found]) = first_difference(*scalar, [expected, found])?;
+        let (offset_bytes, [expected, found]) = output_type.first_difference([expected, found])?;
         Some(format!("`{name}` holds {found} at byte {offset_bytes}, and not {expected}"))
     })
 }
 
 fn non_finite_count(outputs: &Outputs) -> usize {
-    let count = |(bytes, scalar): &(Vec<u8>, Option<Scalar>)| match scalar {
-        Some(Scalar::F16) => {
-            bytes.as_chunks().0.iter().filter(|bits| !half::f16::from_le_bytes(**bits).is_finite()).count()
-        }
-        Some(Scalar::F32) => bytes.as_chunks().0.iter().filter(|bits| !f32::from_le_bytes(**bits).is_finite()).count(),
-        Some(Scalar::F64) => bytes.as_chunks().0.iter().filter(|bits| !f64::from_le_bytes(**bits).is_finite()).count(),
-        _ => 0,
-    };
-    outputs.values().map(count).sum()
+    outputs.values().map(|(bytes, output_type)| output_type.non_finite_count(bytes)).sum()
 }
 
 fn ranking(gpu: &Gpu, mut camps: Vec<Camp>, mut dropped: Vec<DroppedVariant>) -> Ranking {

@@ -104,6 +104,11 @@ pub struct Demand {
 }
 
 impl Demand {
+    /// Whether a compiler leaves any access of `site`, and does not keep its values in registers.
+    pub(crate) fn reaches_memory(&self, site: usize) -> bool {
+        self.sites[site].requests > 0.0
+    }
+
     /// `program` is lowered for the model's warp. An unsupported error says why there can be no prediction.
     pub(crate) fn of(
         program: &Program,

@@ -134,7 +134,9 @@ impl Demand {
             }
             Remedy::Converge(condition) => self.converge(condition, line_bytes),
             Remedy::Regroup(threads) => self.regroup(threads, model),
-            Remedy::ShrinkShared => self.resident = model.resident_blocks(Block { shared_bytes: 0, ..self.block }),
+            Remedy::ShrinkShared => {
+                self.resident = model.resident_blocks(Block { shared_bytes: 0, ..self.block }, self.lanes)
+            }
             Remedy::Spread => {
                 let share = (self.groups / self.wave(model)).min(1.0);
                 self.groups /= share;
@@ -201,7 +203,7 @@ impl Demand {
         let warps_before = self.groups * self.warps_a_group();
         self.groups *= f64::from(self.block.threads) / f64::from(threads);
         self.block.threads = threads;
-        self.resident = model.resident_blocks(self.block).max(1);
+        self.resident = model.resident_blocks(self.block, self.lanes).max(1);
         let share = self.groups * self.warps_a_group() / warps_before;
         self.operations = self.operations * share;
         for site in &mut self.sites {

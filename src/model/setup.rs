@@ -37,7 +37,7 @@ impl<'a> Setup<'a> {
         if volume(inputs.groups) == 0 {
             return Err(Error::Unsupported("no workgroup is launched".into()));
         }
-        let arch = model.architecture();
+        let arch = model.architecture().with_lanes(program.subgroup_size as u32);
         let code = Code::of(program, model);
         let threads = program.invocations() as u32;
         let block = Block {
@@ -47,7 +47,7 @@ impl<'a> Setup<'a> {
             shared_bytes: program.workgroup_bytes.try_into().unwrap_or(u32::MAX),
             carveout_bytes: None,
         };
-        let resident = model.resident_blocks(block);
+        let resident = model.resident_blocks(block, arch.lanes);
         if resident == 0 {
             let reason = arch.occupancy(block).and_then(|occupancy| occupancy.reason);
             return Err(Error::Unsupported(reason.unwrap_or("a workgroup does not fit on an SM".into())));

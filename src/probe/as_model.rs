@@ -49,7 +49,7 @@ impl Map {
         model.l2.bytes = l2.bytes;
         model.l2.latency_cycles = l2.latency * cycles_a_ns;
         model.l2.parts = 1 + u32::from(l2.far_latency.is_some());
-        model.l2.gb_per_s = bandwidth(l2).ok_or_else(|| lacking(&format!("`{}`", l2.id("bandwidth"))))?;
+        model.l2.gb_per_s = bandwidth(l2).unwrap_or(base.l2.gb_per_s);
         model.l2.write_gb_per_s *= model.l2.gb_per_s / base.l2.gb_per_s;
         model.l3 = outer.next_back().and_then(|l3| {
             Some(L3Cache { bytes: l3.bytes, latency_cycles: l3.latency * cycles_a_ns, gb_per_s: bandwidth(l3)? })
@@ -63,7 +63,14 @@ impl Map {
         let far_cycles =
             |plateau_ns: f64| (2.0 * plateau_ns * cycles_a_ns - model.dram.latency_cycles).max(model.l2.latency_cycles);
         model.l2.far_latency_cycles = l2.far_latency.map(far_cycles);
-        model.with_source_of_changes(&base, "from its map")
+        let mut model = model.with_source_of_changes(&base, "from its map")?;
+        // An L2 that is little larger than L1 has no rate of its own to measure. It stays marked as borrowed.
+        if bandwidth(l2).is_none() {
+            let sm_ratio = f64::from(model.sms) / f64::from(base.sms);
+            model.l2.gb_per_s *= sm_ratio;
+            model.l2.write_gb_per_s *= sm_ratio;
+        }
+        Ok(model)
     }
 
     fn nearest_model(&self) -> Result<GpuModel, ModelError> {

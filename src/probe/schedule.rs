@@ -79,7 +79,7 @@ impl<'a> Runner<'a> {
     }
 
     fn has_ended(&self) -> bool {
-        self.error.as_ref().is_some_and(ends_the_run)
+        self.error.as_ref().is_some_and(Error::is_fatal)
     }
 
     fn has_time_for(&self, turns: impl Iterator<Item = usize>, limit: Duration) -> bool {
@@ -161,7 +161,7 @@ impl<'a> Runner<'a> {
         progress.last_turn = Some(turn);
         progress.failure = outcome.err();
         if let Some(failure) = progress.failure.as_ref().filter(|failure| !matches!(failure, Error::Unsupported(_)))
-            && (self.error.is_none() || ends_the_run(failure))
+            && (self.error.is_none() || failure.is_fatal())
         {
             self.error = Some(failure.clone());
         }
@@ -179,8 +179,4 @@ impl<'a> Runner<'a> {
         }
         map
     }
-}
-
-fn ends_the_run(error: &Error) -> bool {
-    matches!(error, Error::Interrupted | Error::DeviceLost | Error::Timeout(_))
 }

@@ -15,7 +15,7 @@ use super::traffic::Tally;
 use super::{MemorySpace, Op, advice};
 use crate::dispatch::volume;
 use crate::emulate::{Resources, Stop, lower, thread_pool};
-use crate::gpu::{AdapterInfo, Error, Gpu, KernelResources, Result, kernel_resources};
+use crate::gpu::{AdapterInfo, Error, Gpu, KernelResources, Result};
 use crate::hardware::{Architecture, Block, Occupancy};
 use crate::shader::{Entry, KernelId, Source, choices};
 
@@ -87,8 +87,7 @@ impl Candidate<'_> {
     fn compiled_for_adapter(&self) -> Option<KernelResources> {
         let adapter = self.gpu.info();
         let is_relevant = self.options.chosen_arch().is_none_or(|arch| arch.vendor == adapter.vendor);
-        (is_relevant && self.gpu.tells_kernel_resources())
-            .then(|| kernel_resources(self.entry, Some(&adapter.name)).ok())?
+        is_relevant.then(|| self.gpu.compiled(self.id, self.entry))?
     }
 
     fn blank(&self, arch: &Architecture, occupancy: Option<Occupancy>) -> Profile {
@@ -153,7 +152,6 @@ impl Candidate<'_> {
             assessment.used_bytes = used_bytes(&subject, &evidence.tallies);
         }
         profile.workgroups_traced = evidence.groups;
-        profile.sites = sites(&subject, &evidence.tallies);
         let kernel = &mut profile.kernels[0];
         kernel.workgroups_traced = evidence.groups;
         let models = self.options.models(self.gpu.info(), arch);
@@ -167,6 +165,7 @@ impl Candidate<'_> {
         kernel.predictions = predictions.each;
         profile.findings.extend(predictions.refusals);
         let forecast = predictions.for_advice.map(|(model, demand)| advice::Forecast::new(model, demand));
+        profile.sites = sites(&subject, &evidence.tallies, forecast.as_ref());
         profile.findings.extend(advice::findings(
             &subject,
             &evidence.tallies,
@@ -179,9 +178,9 @@ impl Candidate<'_> {
         profile.findings.extend(loops::waits_for_others(&subject, inputs, budget.a_group)?);
         if self.entry.uses_subgroups() {
             let groups = (budget.work / WIDTHS_BUDGET_DIVISOR / mean_work(&evidence)).clamp(1, volume(self.groups));
-            let (compared, finding) = widths::compare(&subject, inputs, groups, budget.a_group)?;
+            let (compared, findings) = widths::compare(&subject, inputs, groups, budget.a_group)?;
             kernel.widths_compared = compared;
-            profile.findings.extend(finding);
+            profile.findings.extend(findings);
         }
         Ok(())
     }
@@ -197,7 +196,9 @@ fn findings(subject: &Subject<'_>, survey: &Survey, is_captured: bool) -> Vec<Fi
     findings.extend(portability::findings(subject, &evidence.divergences));
     match evidence.stopped {
         Some((group, stop)) => findings.extend(loops::stopped(subject, group, stop)),
-        None => findings.extend(coverage::not_run(subject, &evidence.tallies)),
+        None => {
+            findings.extend(coverage::not_run(subject, &evidence.tallies, evidence.groups < volume(subject.groups)))
+        }
     }
     if evidence.groups == volume(subject.groups) {
         findings.extend(coverage::unwritten(subject, &evidence.tallies, &survey.watch, &survey.records));
@@ -272,8 +273,8 @@ fn occupancy(
     arch.clone().with_lanes(compiled.map_or(0, |compiled| compiled.lanes)).occupancy(block)
 }
 
-fn sites(subject: &Subject<'_>, tallies: &[Tally]) -> Vec<Site> {
-    let in_local_memory = advice::in_local_memory(subject, tallies);
+fn sites(subject: &Subject<'_>, tallies: &[Tally], forecast: Option<&advice::Forecast<'_>>) -> Vec<Site> {
+    let in_local_memory = advice::in_local_memory(subject, tallies, forecast);
     let ran = tallies.iter().enumerate().filter(|(_, tally)| tally.counts.requests > 0);
     let site = |(index, tally): (usize, &Tally)| {
         let (site, variable) = subject.site(index);

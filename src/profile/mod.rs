@@ -33,7 +33,7 @@ mod traffic;
 
 pub(crate) use assess::{Assessment, Candidate};
 pub use baseline::Baseline;
-pub(crate) use checks::agreement::first_difference;
+pub(crate) use checks::agreement::OutputType;
 pub use options::Options;
 pub(crate) use predict::demand;
 pub(crate) use program::ProgramAssessment;

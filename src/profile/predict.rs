@@ -61,17 +61,24 @@ pub(super) fn predict<'a>(
     let mut predictions = Predictions::default();
     let limit = WorkLimit { longest_group: Some(longest_group), ..work_limit(subject.options, timeout) };
     for model in models {
-        let arch = model.architecture().with_lanes(subject.arch.lanes);
+        let mut arch = model.architecture();
+        if subject.arch.is_widened() {
+            arch = arch.with_lanes(subject.arch.lanes);
+        }
         let has_own_warp = arch.lanes == subject.arch.lanes;
-        let relowered = (!has_own_warp).then(|| lower(subject.entry, inputs, arch.lanes)).transpose()?;
-        let program = relowered.as_ref().unwrap_or(subject.program);
-        match Demand::of(program, inputs, model, subject.options.caches, limit) {
-            Ok(demand) => {
-                let line_of = |site: usize| {
-                    let position = subject.position(program.sites[site].span);
-                    (position.file, position.line)
-                };
-                predictions.each.push(demand.predict_by_line(model, line_of));
+        let predict_one = || {
+            let relowered = (!has_own_warp).then(|| lower(subject.entry, inputs, arch.lanes)).transpose()?;
+            let program = relowered.as_ref().unwrap_or(subject.program);
+            let demand = Demand::of(program, inputs, model, subject.options.caches, limit)?;
+            let line_of = |site: usize| {
+                let position = subject.position(program.sites[site].span);
+                (position.file, position.line)
+            };
+            Ok((demand.predict_by_line(model, line_of), demand))
+        };
+        match predict_one() {
+            Ok((prediction, demand)) => {
+                predictions.each.push(prediction);
                 if has_own_warp && arch.vendor == subject.arch.vendor {
                     predictions.for_advice.get_or_insert((model, demand));
                 }
@@ -79,6 +86,15 @@ pub(super) fn predict<'a>(
             Err(Error::Unsupported(reason)) => predictions.refusals.push(refusal(subject, model, &reason)),
             Err(error) => return Err(error),
         }
+    }
+    if predictions.for_advice.is_none() && predictions.refusals.is_empty() {
+        let message = format!(
+            "no model follows the rules of {}, so advice has no gains, and `reuse`, `divergence`, `atomic-contention` and \
+             `small-grid` were not looked for",
+            subject.arch.name
+        );
+        let gap = Finding::new(Rule::NotPredicted, Severity::Note, subject.entry_position(), message);
+        predictions.refusals.push(gap.fixed_by("also profile it with --gpu and without --arch"));
     }
     Ok(predictions)
 }

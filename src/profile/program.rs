@@ -242,7 +242,11 @@ impl ProgramAssessment {
         }
         let caveat = program.ending.caveat().filter(|_| program.is_partial);
         let idleness = (!self.has_worked).then_some("no dispatch that was checked touched any buffer or texture");
-        for gap in caveat.into_iter().chain(idleness) {
+        let left_out: u64 = program.left_out.iter().map(|left_out| left_out.dispatches).sum();
+        let has_repeats = program.dispatches_kept + left_out < program.dispatches;
+        let repeats =
+            (options.exact && has_repeats).then_some("calls that repeat a grid went unchecked; capture with --all");
+        for gap in caveat.into_iter().chain(idleness).chain(repeats) {
             let position = Position { file: program.name.clone(), ..Position::default() };
             self.profile.findings.push(Finding::new(Rule::Incomplete, Severity::Note, position, gap.into()));
         }

@@ -86,6 +86,31 @@ fn times_are_measured_where_the_adapter_is_taken_for_a_gpu() {
 }
 
 #[test]
+fn exact_fails_on_calls_that_were_not_kept() {
+    let ran = folder().run("profile c.gpumem --exact --kernel-name rows");
+    assert_eq!(ran.code, 1);
+    assert_says(&ran.out, &["error[incomplete]", "capture with --all"]);
+    folder().run("profile c.gpumem --exact --kernel-name plan").ok();
+}
+
+#[test]
+fn repeated_replays_have_an_interval_to_compare_by() {
+    let run = folder().run("run c.gpumem --repeat 7 --json -").json();
+    assert_eq!(run["kernel"]["samples"], 7);
+    assert!(run["kernel"]["low"].as_f64() < run["kernel"]["high"].as_f64());
+}
+
+#[test]
+fn a_kernel_without_data_does_not_make_a_program_look_faster() {
+    let mut manifest = manifest_of(FIXTURE);
+    manifest["dispatches"].as_array_mut().unwrap().pop();
+    let folder = with_manifest(&manifest).with("whole.gpumem", FIXTURE);
+    folder.run("profile whole.gpumem --json whole.json");
+    folder.run("profile c.gpumem --json part.json");
+    folder.run("compare whole.json part.json").refused(&["no counts for `shrink`"]);
+}
+
+#[test]
 fn a_replay_that_differs_says_where() {
     let folder = edited("/kernels/0/overrides/3", json!(6));
     let ran = folder.run("run c.gpumem --verify");

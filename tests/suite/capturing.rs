@@ -67,6 +67,55 @@ fn native_program() {
     }
 }
 
+const GROWING: &str = "@group(0) @binding(0) var<storage, read_write> a: array<u32>;
+    @compute @workgroup_size(1) fn grow(@builtin(workgroup_id) group: vec3u) { a[group.x] = 1u; }";
+
+/// Of five indirect calls, of 0 to 4 workgroups on two elements, the first, second and fourth are kept.
+#[track_caller]
+fn assert_grows(folder: &Folder) {
+    let profile = profiled(folder);
+    assert_eq!(profile["program"]["dispatches_kept"], 3);
+    assert_eq!(found(&profile, "out-of-bounds"), json!([["a", 2]]));
+    assert_says(&profile["findings"].to_string(), &["2 calls of `grow` went unchecked, as they are indirect"]);
+}
+
+#[test]
+fn indirect_program() {
+    let instance = wgpu::Instance::new(wgpu::InstanceDescriptor::new_without_display_handle_from_env());
+    let adapter = pollster::block_on(instance.request_adapter(&Default::default())).unwrap();
+    let (device, queue) = pollster::block_on(adapter.request_device(&Default::default())).unwrap();
+    let module = device.create_shader_module(wgpu::ShaderModuleDescriptor {
+        label: None,
+        source: wgpu::ShaderSource::Wgsl(GROWING.into()),
+    });
+    let pipeline = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+        label: None,
+        layout: None,
+        module: &module,
+        entry_point: None,
+        compilation_options: Default::default(),
+        cache: None,
+    });
+    let gpu = gpumem::Gpu::from_wgpu(device.clone(), queue.clone());
+    let a = gpu.alloc::<u32>(2).unwrap();
+    let entries = [wgpu::BindGroupEntry { binding: 0, resource: a.as_wgpu().unwrap().as_entire_binding() }];
+    let layout = pipeline.get_bind_group_layout(0);
+    let group =
+        device.create_bind_group(&wgpu::BindGroupDescriptor { label: None, layout: &layout, entries: &entries });
+    for groups in 0..5_u32 {
+        let counts = gpu.upload(&[groups, 1, 1]).unwrap();
+        let counts = counts.as_wgpu().unwrap();
+        let mut encoder = device.create_command_encoder(&Default::default());
+        let mut pass = encoder.begin_compute_pass(&Default::default());
+        pass.set_pipeline(&pipeline);
+        pass.set_bind_group(0, &group, &[]);
+        pass.dispatch_workgroups_indirect(counts, 0);
+        drop(pass);
+        queue.submit([encoder.finish()]);
+    }
+    assert_eq!(a.to_vec().unwrap(), [1, 1]);
+}
+
 #[cfg(target_os = "linux")]
 mod native {
     use std::os::unix::process::ExitStatusExt;
@@ -130,6 +179,20 @@ mod native {
     }
 
     #[test]
+    fn a_profile_hides_no_kernel_no_call_and_no_failure_of_the_program() {
+        let profile = |flags: &str, then: &str| {
+            let folder = Folder::new();
+            let output = command(&folder, &format!("profile --json - {flags}")).env("THEN", then).output().unwrap();
+            (output.status, serde_json::from_slice::<Value>(&output.stdout).unwrap())
+        };
+        let (status, exact) = profile("--exact --allow out-of-bounds", "");
+        assert_eq!((status.code(), &exact["program"]["dispatches_kept"]), (Some(0), &json!(44)));
+        let (_, named) = profile("--kernel-name r --max-bytes 1MiB", "");
+        assert_says(&named["program"]["left_out"].to_string(), &["overrun", "budget"]);
+        assert_eq!(profile("--allow out-of-bounds", "crash").0.signal(), Some(libc::SIGABRT));
+    }
+
+    #[test]
     fn a_crash_leaves_a_partial_capture_and_the_programs_signal() {
         let folder = Folder::new();
         let status = command(&folder, "capture").env("THEN", "crash").output().unwrap().status;
@@ -139,6 +202,15 @@ mod native {
             (&profile["program"]["is_partial"], &profile["program"]["dispatches_kept"]),
             (&json!(true), &json!(5))
         );
+    }
+
+    #[test]
+    fn later_calls_of_an_indirect_dispatch_are_checked_too() {
+        let folder = Folder::new();
+        let mut command = folder.command("capture --");
+        command.arg(std::env::current_exe().unwrap()).args(["--exact", "capturing::indirect_program"]);
+        Ran::from(command.output().unwrap()).ok();
+        assert_grows(&folder);
     }
 
     #[test]
@@ -208,6 +280,32 @@ fn deno_keeps_its_output_and_status_and_needs_no_permission_of_its_own() {
     assert_eq!(ran.code, 3);
     assert_says(&ran.err, &["44 calls of 4 kernels, 3 with data", "partial"]);
     assert_says(&deno("--kernel-name rows --max-bytes 2KiB", "0").err, &["1 with data", "--kernel-name", "budget"]);
+}
+
+#[test]
+#[ignore = "needs Deno"]
+fn javascript_keeps_later_indirect_calls_and_matches_any_label_of_a_kernel() {
+    let program = format!(
+        "const device = await (await navigator.gpu.requestAdapter()).requestDevice();
+        const compute = {{ module: device.createShaderModule({{ code: `{GROWING}` }}) }};
+        const [, pipeline] = ['', 'second'].map((label) => device.createComputePipeline({{ label, layout: 'auto', compute }}));
+        const [a, counts] = [8, 12].map((size) => device.createBuffer({{ size, usage: 128 | 256 | 8 }}));
+        const entries = [{{ binding: 0, resource: {{ buffer: a }} }}];
+        for (let groups = 0; groups < 5; groups++) {{
+            device.queue.writeBuffer(counts, 0, Uint32Array.of(groups, 1, 1));
+            const encoder = device.createCommandEncoder();
+            const pass = encoder.beginComputePass();
+            pass.setPipeline(pipeline);
+            pass.setBindGroup(0, device.createBindGroup({{ layout: pipeline.getBindGroupLayout(0), entries }}));
+            pass.dispatchWorkgroupsIndirect(counts, 0);
+            pass.end();
+            device.queue.submit([encoder.finish()]);
+        }}
+        await device.queue.onSubmittedWorkDone();"
+    );
+    let folder = Folder::new().with("grow.js", program);
+    folder.run("capture --kernel-name second -- deno run grow.js").ok();
+    assert_grows(&folder);
 }
 
 /// Serves the programs, and `index` as the page, until the tests end. Gives the port.

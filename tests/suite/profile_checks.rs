@@ -212,3 +212,45 @@ fn long_workgroups_and_indirect_grids_are_checked_whole() {
         .unwrap();
     assert_eq!((indirect.workgroups_traced, out.to_vec().unwrap()), (3, vec![5; 24]));
 }
+
+fn profile_text(declarations: &str, body: &str, flags: &str) -> String {
+    let wgsl = kernel(&(declarations.to_owned() + &arrays(&[("a", "f32")])), 64, body);
+    crate::support::Folder::new().with("k.wgsl", wgsl).run(&format!("profile k.wgsl --fill rand {flags}")).out
+}
+
+#[test]
+fn a_loop_that_never_ends_at_another_width_is_found() {
+    let body = "let step = subgroupAdd(1u) / 32u;\nfor (var i = 0u; i < 4u; i += step) {}\na[id.x] = 1.0;";
+    assert_says(
+        &profile_text("", body, "--groups 1"),
+        &["advice[subgroup-size]", "never ends with subgroups of 8, 16 lanes"],
+    );
+}
+
+#[test]
+fn rules_that_need_a_model_are_named_where_there_is_none() {
+    assert_says(&profile_text("", "a[id.x] = 1.0;", "--groups 1 --arch intel"), &["note[not-predicted]", "`reuse`"]);
+}
+
+#[test]
+fn an_array_in_a_loop_too_long_to_unroll_goes_to_local_memory() {
+    let summing = |len: u32| {
+        let body = format!(
+            "var own: array<f32, {len}>;
+            for (var i = 0u; i < {len}u; i++) {{ own[i] = a[id.x] * f32(i); }}
+            for (var i = 0u; i < {len}u; i++) {{ a[id.x] += own[{len}u - 1u - i]; }}"
+        );
+        profile_text("", &body, "--groups 1 --gpu a40").contains("advice[local-array]")
+    };
+    assert_eq!([8, 2000].map(summing), [false, true]);
+}
+
+#[test]
+fn a_prediction_does_not_depend_on_the_other_gpus() {
+    let seconds = |gpus: &str, place: usize| {
+        let text = profile_text("", "a[id.x] = sin(a[id.x]);", &format!("--groups 4096 --gpu {gpus} --json -"));
+        serde_json::from_str::<serde_json::Value>(&text).unwrap()["kernels"][0]["predictions"][place]["seconds"]
+            .as_f64()
+    };
+    assert_eq!(seconds("mi210,rx6900xt", 1).unwrap(), seconds("rx6900xt,mi210", 0).unwrap());
+}

@@ -62,6 +62,32 @@ fn neither_a_large_total_nor_coming_first_saves_a_wrong_variant() {
 }
 
 #[test]
+fn outputs_are_compared_by_their_own_types() {
+    let dropped = |variables: &str, body: &str| {
+        let folder = Folder::new().with("k.wgsl", kernel(&format!("override V: f32; {variables}"), 64, body));
+        sets(&folder.run("tune k.wgsl --threads 64 --fill rand --set V=1,0,0.000001 --json -").json()["dropped"])
+    };
+    let image = "@group(0) @binding(0) var t: texture_storage_2d<rgba8unorm, write>;";
+    let cases = [
+        (arrays(&[("y", "f32")]), "y[id.x] = exp(V * 100.0 + f32(id.x) * 0.01);"),
+        ("struct S { sum: f32, count: u32 }".to_owned() + &arrays(&[("y", "S")]), "y[id.x] = S(1.0, 2000u + u32(V));"),
+        (image.to_owned(), "textureStore(t, id.xy, vec4f(V, 0.5, 0.5, 1.0));"),
+    ];
+    for (variables, body) in cases {
+        assert_eq!(dropped(&variables, body), json!([{"V": 1}]), "{body}");
+    }
+}
+
+#[test]
+fn variants_that_use_different_variables_get_the_same_random_data() {
+    let body = "y[id.x] = x[id.x];\n#if USES\n y[id.x] += 0.0 * lut[0];\n#endif";
+    let wgsl = kernel(&arrays(&[("lut", "f32"), ("x", "f32"), ("y", "f32")]), 64, body);
+    let ranking =
+        Folder::new().with("k.wgsl", wgsl).run("tune k.wgsl --threads 64 --fill rand --define USES=0,1 --json -");
+    assert_eq!(sets(&ranking.json()["dropped"]), json!([]));
+}
+
+#[test]
 fn a_real_gpu_ranks_by_its_own_clock() {
     let ranking = tune("--define ITEMS=1,4 --tuning discrete --json -").json();
     assert_eq!((&ranking["gpus"], &ranking["mean_error"]), (&json!([]), &Value::Null));

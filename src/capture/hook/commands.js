@@ -176,7 +176,8 @@ class Recorder {
     const sizes = slots?.map(({ bound }) =>
       "buffer" in bound ? bound.size : "texture" in bound ? bound.view.size : 0,
     );
-    const kind = this.selector.kindOf(kernel, `${Array.isArray(grid) ? grid : "indirect"};${sizes}`);
+    const isIndirect = !Array.isArray(grid);
+    const kind = this.selector.kindOf(kernel, `${isIndirect ? "indirect" : grid};${sizes}`, isIndirect);
     for (const slot of slots ?? []) this.noteUse(kernel, slot);
     const snapshot = this.selector.wants(kind, pass.recording.id) && this.plan(pass, kind, slots, grid);
     if (snapshot) {

@@ -29,15 +29,18 @@ function viewOf(
   { format, dimension, baseMipLevel = 0, mipLevelCount, baseArrayLayer = 0, arrayLayerCount } = {},
 ) {
   const fixedLayers = dimension === "2d" ? 1 : dimension === "cube" ? 6 : undefined;
-  const layers = arrayLayerCount ?? fixedLayers ?? texture.depthOrArrayLayers - baseArrayLayer;
+  // WebGPU drops the fraction of a count, such as that of `Math.log2(width)`.
+  const first_level = Math.trunc(baseMipLevel);
+  const first_layer = Math.trunc(baseArrayLayer);
+  const layers = Math.trunc(arrayLayerCount ?? fixedLayers ?? texture.depthOrArrayLayers - first_layer);
   const depth = texture.dimension === "3d" ? texture.depthOrArrayLayers : layers;
   return {
     // One aspect of a texture that has two cannot be copied as if it were all.
     format: texture.format.includes("stencil") ? texture.format : (format ?? texture.format),
-    size: levelSize([texture.width, texture.height, depth], baseMipLevel, texture),
-    first_level: baseMipLevel,
-    levels: mipLevelCount ?? texture.mipLevelCount - baseMipLevel,
-    first_layer: baseArrayLayer,
+    size: levelSize([texture.width, texture.height, depth], first_level, texture),
+    first_level,
+    levels: Math.trunc(mipLevelCount ?? texture.mipLevelCount - first_level),
+    first_layer,
   };
 }
 

@@ -10,10 +10,11 @@
  * @property {number} dispatch_bytes
  * @property {number} most_kinds
  * @property {number} most_tries
+ * @property {number} indirect_budget_bytes
  */
-/** @typedef {{id: number, code: string, slots: Map<string, boolean> | null, kernels: Map<string, Kernel>}} Shader */
+/** @typedef {{code: string, slots: Map<string, boolean> | null, kernels: Map<string, Kernel>}} Shader */
 /** @typedef {{id: number, shader: Shader, isWanted: boolean, kinds: Map<string, Kind>, kindsTried: number, announcement: object | null}} Kernel */
-/** @typedef {{id: number, kernel: Kernel, isKept: boolean, tries: number, lastTry: number, omission: string}} Kind */
+/** @typedef {{id: number, kernel: Kernel, isIndirect: boolean, calls: number, isKept: boolean, tries: number, lastTry: number, omission: string}} Kind */
 
 const COMMENTS = /\/\/.*|\/\*[\s\S]*?\*\//g;
 const BOUND_VARIABLE = /((?:@\w+\s*(?:\([^()]*\))?\s*)+)var\b([^;]*);/g;
@@ -59,7 +60,7 @@ class Selector {
   shaderOf(code) {
     let shader = this.shaders.get(code);
     if (!shader) {
-      shader = { id: this.stream.newId(), code, slots: declaredSlots(code), kernels: new Map() };
+      shader = { code, slots: declaredSlots(code), kernels: new Map() };
       this.shaders.set(code, shader);
     }
     return shader;
@@ -74,11 +75,10 @@ class Selector {
     const entry = compute.entryPoint ?? /@compute\b[^{]*?\bfn\s+([^\s(]+)/.exec(code.replace(COMMENTS, " "))?.[1];
     const constants = Object.entries(compute.constants ?? {}).map(([name, value]) => [name, Number(value)]);
     const key = JSON.stringify([entry, constants.sort()]);
+    const names = [String(label), compute.module.label ?? "", entry ?? ""].map((name) => name.toWellFormed());
     let kernel = shader.kernels.get(key);
     if (!kernel) {
       const id = this.stream.newId();
-      const names = [String(label), compute.module.label ?? "", entry ?? ""].map((name) => name.toWellFormed());
-      const isWanted = names.some((name) => name.toLowerCase().includes(this.selection.name));
       const overrides = Object.fromEntries(constants);
       const announcement = {
         event: "kernel",
@@ -89,22 +89,25 @@ class Selector {
         entry,
         overrides,
       };
-      kernel = { id, shader, isWanted, kinds: new Map(), kindsTried: 0, announcement };
+      kernel = { id, shader, isWanted: false, kinds: new Map(), kindsTried: 0, announcement };
       shader.kernels.set(key, kernel);
     }
+    // Pipelines with different labels may be one kernel.
+    kernel.isWanted ||= names.some((name) => name.toLowerCase().includes(this.selection.name));
     return kernel;
   }
 
   /**
    * @param {Kernel} kernel
    * @param {string} key Its grid, and the sizes of its bindings.
+   * @param {boolean} isIndirect
    */
-  kindOf(kernel, key) {
+  kindOf(kernel, key, isIndirect) {
     let kind = kernel.kinds.get(key);
     if (!kind) {
       if (kernel.announcement) this.stream.emit(kernel.announcement, [this.stream.encoder.encode(kernel.shader.code)]);
       kernel.announcement = null;
-      kind = { id: this.stream.newId(), kernel, isKept: false, tries: 0, lastTry: 0, omission: "" };
+      kind = { id: this.stream.newId(), kernel, isIndirect, calls: 0, isKept: false, tries: 0, lastTry: 0, omission: "" };
       kernel.kinds.set(key, kind);
       this.stream.emit({ event: "kind", id: kind.id, kernel: kernel.id });
       this.hasNews ||= kernel.kinds.size <= this.selection.most_kinds;
@@ -129,11 +132,14 @@ class Selector {
    * @param {number} recording The id of its command encoder.
    */
   wants(kind, recording) {
-    const { all, skip, count, most_kinds, most_tries } = this.selection;
+    const { all, skip, count, most_kinds, most_tries, indirect_budget_bytes } = this.selection;
     if (!kind.kernel.isWanted) return this.omit(kind, "filter");
     const number = this.wantedDispatches++;
     if (number < skip || number - skip >= (count ?? Infinity)) return !kind.omission && this.omit(kind, "filter");
     if (all) return true;
+    kind.calls += 1;
+    const isPowerOfTwo = Number.isInteger(Math.log2(kind.calls));
+    if (kind.isIndirect && kind.tries > 0 && isPowerOfTwo && this.spentBytes < indirect_budget_bytes) return true;
     if (kind.isKept || kind.lastTry === recording || kind.tries >= most_tries) return false;
     if (kind.tries === 0 && kind.kernel.kindsTried >= most_kinds) return this.omit(kind, "many_kinds");
     if (kind.tries === 0) kind.kernel.kindsTried += 1;
@@ -160,7 +166,7 @@ class Selector {
    * @param {number} bytes
    */
   confirms(kind, bytes) {
-    const isNeeded = this.selection.all || !kind.isKept;
+    const isNeeded = this.selection.all || kind.isIndirect || !kind.isKept;
     if (!isNeeded) this.spentBytes -= bytes;
     kind.isKept = true;
     return isNeeded;

@@ -26,8 +26,11 @@ const INDIRECT_BYTES = 12;
  */
 function texelBytes(format) {
   if (/^(rgb10a2|rg11b10|rgb9e5)/.test(format)) return WORD_BYTES;
-  const [, channels = "", bits] = /^(r|rg|rgba|bgra|depth)(8|16|32)[a-z]+(-srgb)?$/.exec(format) ?? [];
-  return (channels && ((channels === "depth" ? 1 : channels.length) * Number(bits)) / 8) || 0;
+  const match = /^(r|rg|rgba|bgra|depth)(8|16|32)[a-z]+(-srgb)?$/.exec(format);
+  if (!match) return 0;
+  const [, channelNames = "", channelBits] = match;
+  const channels = channelNames === "depth" ? 1 : channelNames.length;
+  return (channels * Number(channelBits)) / 8;
 }
 
 class Snapshot {

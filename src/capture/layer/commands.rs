@@ -243,7 +243,7 @@ impl State {
             slots.push(bound);
         }
         let mut selector = device.selector();
-        let kind = selector.kind_of(kernel, key);
+        let kind = selector.kind_of(kernel, key, matches!(grid, GivenGrid::Indirect { .. }));
         recording.kinds.push(kind);
         if !selector.wants(kind, recording.id) {
             return None;

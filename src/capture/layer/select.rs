@@ -50,6 +50,9 @@ struct Kernel {
 #[derive(Default)]
 struct Kind {
     kernel: u64,
+    is_indirect: bool,
+    /// Those that passed the filters.
+    calls: u64,
     is_kept: bool,
     tries: u32,
     last_try: u64,
@@ -58,11 +61,9 @@ struct Kind {
 
 impl Selector {
     pub(crate) fn kernel_of(&mut self, spirv: &Arc<[u32]>, entry: &str, label: &str, module_label: &str) -> u64 {
-        *self.kernel_ids.entry((spirv.clone(), entry.into())).or_insert_with(|| {
+        let id = *self.kernel_ids.entry((spirv.clone(), entry.into())).or_insert_with(|| {
             let id = self.stream.new_id();
-            let is_wanted =
-                [label, module_label, entry].iter().any(|name| name.to_lowercase().contains(&self.selection.name));
-            self.kernels.insert(id, Kernel { is_wanted, kinds: HashMap::new(), kinds_tried: 0 });
+            self.kernels.insert(id, Kernel { is_wanted: false, kinds: HashMap::new(), kinds_tried: 0 });
             let event = Event::Kernel {
                 id,
                 label: label.into(),
@@ -73,7 +74,12 @@ impl Selector {
             };
             self.stream.emit(&event, bytemuck::cast_slice(spirv));
             id
-        })
+        });
+        // Pipelines with different labels may be one kernel.
+        let is_wanted =
+            [label, module_label, entry].iter().any(|name| name.to_lowercase().contains(&self.selection.name));
+        self.kernel(id).is_wanted |= is_wanted;
+        id
     }
 
     fn kernel(&mut self, id: u64) -> &mut Kernel {
@@ -84,13 +90,13 @@ impl Selector {
         self.kinds.get_mut(&id).expect("ids come from `kind_of`")
     }
 
-    pub(crate) fn kind_of(&mut self, kernel: u64, key: Vec<u64>) -> u64 {
+    pub(crate) fn kind_of(&mut self, kernel: u64, key: Vec<u64>, is_indirect: bool) -> u64 {
         if let Some(id) = self.kernel(kernel).kinds.get(&key) {
             return *id;
         }
         let id = self.stream.new_id();
         self.kernel(kernel).kinds.insert(key, id);
-        self.kinds.insert(id, Kind { kernel, ..Kind::default() });
+        self.kinds.insert(id, Kind { kernel, is_indirect, ..Kind::default() });
         self.stream.emit(&Event::Kind { id, kernel }, &[]);
         id
     }
@@ -104,7 +110,7 @@ impl Selector {
     /// Whether to copy the data of a dispatch that is part of `recording`.
     pub(crate) fn wants(&mut self, kind: u64, recording: u64) -> bool {
         let Selection { all, skip, count, most_kinds, most_tries, .. } = self.selection;
-        let Kind { kernel, is_kept, tries, last_try, omission } = *self.kind(kind);
+        let Kind { kernel, is_indirect, calls, is_kept, tries, last_try, omission } = *self.kind(kind);
         let is_wanted = self.kernel(kernel).is_wanted;
         let number = self.wanted_dispatches;
         self.wanted_dispatches += u64::from(is_wanted);
@@ -113,6 +119,14 @@ impl Selector {
             return false;
         }
         if all {
+            return true;
+        }
+        self.kind(kind).calls += 1;
+        if is_indirect
+            && tries > 0
+            && (calls + 1).is_power_of_two()
+            && self.spent_bytes < self.selection.indirect_budget_bytes
+        {
             return true;
         }
         if is_kept || last_try == recording || tries >= most_tries {
@@ -137,7 +151,7 @@ impl Selector {
 
     /// Whether a copy that has been submitted is still needed.
     pub(crate) fn confirms(&mut self, kind: u64, bytes: u64) -> bool {
-        let is_needed = self.selection.all || !self.kind(kind).is_kept;
+        let is_needed = self.selection.all || self.kind(kind).is_indirect || !self.kind(kind).is_kept;
         self.spent_bytes -= if is_needed { 0 } else { bytes };
         self.kind(kind).is_kept = true;
         is_needed

@@ -99,12 +99,6 @@ impl Lowering<'_> {
         let variable =
             self.track(name, MemorySpace::Texture, Storage::Bound { memory, offset_bytes: 0 }, shape.bytes());
         self.program.variables[variable].texels = Some((shape.size, layout.bytes));
-        self.program.variables[variable].scalar = match (layout.encoding, layout.channels[0].bits) {
-            (Encoding::Float, 32) => Some(crate::shader::Scalar::F32),
-            (Encoding::Float, 16) => Some(crate::shader::Scalar::F16),
-            (Encoding::Uint | Encoding::Sint, _) => Some(crate::shader::Scalar::U32),
-            _ => None,
-        };
         let is_writable =
             matches!(class, ImageClass::Storage { access, .. } if access.contains(naga::StorageAccess::STORE));
         let is_depth = matches!(class, ImageClass::Depth { .. });

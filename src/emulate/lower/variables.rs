@@ -12,7 +12,6 @@ use crate::emulate::program::{Instruction, Marking, Operation, Preset};
 use crate::emulate::resources::Binding;
 use crate::emulate::sites::{MemorySpace, Storage, TrackedVariable};
 use crate::gpu::Result;
-use crate::shader::Resource;
 
 /// Variables start on the widest access's boundary.
 const VARIABLE_ALIGNMENT_BYTES: u64 = 16;
@@ -41,7 +40,6 @@ impl Lowering<'_> {
             storage,
             bytes,
             texels: None,
-            scalar: None,
             steers: false,
         });
         let contents = self.graph.node([], Dependence::Contents);
@@ -79,9 +77,9 @@ impl Lowering<'_> {
         Ok(())
     }
 
-    fn binding_of(&self, global: &GlobalVariable) -> Option<(Binding, &Resource)> {
+    fn binding_of(&self, global: &GlobalVariable) -> Option<Binding> {
         let index = self.entry.variables.iter().position(|variable| Some(&variable.name) == global.name.as_ref())?;
-        Some((self.resources.bindings[index], &self.entry.variables[index].resource))
+        Some(self.resources.bindings[index])
     }
 
     fn shared_variable(&mut self, global: &GlobalVariable, ty: Handle<Type>) -> Result<Lowered> {
@@ -93,20 +91,17 @@ impl Lowering<'_> {
                 let offset_bytes = reserve(&mut self.program.workgroup_bytes, bytes);
                 self.track(name, MemorySpace::Shared, Storage::Workgroup { offset_bytes }, bytes)
             }
-            (_, Some((Binding::Sampler(sampling), _))) => return Ok(Lowered::Sampler(sampling)),
-            (_, Some((Binding::Texture { memory, shape }, _))) => {
+            (_, Some(Binding::Sampler(sampling))) => return Ok(Lowered::Sampler(sampling)),
+            (_, Some(Binding::Texture { memory, shape })) => {
                 return self.texture(name, inner, memory, shape);
             }
-            (space, Some((Binding::Buffer { memory, offset_bytes, bytes }, Resource::Buffer { layout, .. }))) => {
-                let scalar = layout.only_scalar();
+            (space, Some(Binding::Buffer { memory, offset_bytes, bytes })) => {
                 let space = if matches!(space, AddressSpace::Storage { .. }) {
                     MemorySpace::Global
                 } else {
                     MemorySpace::Constant
                 };
-                let variable = self.track(name, space, Storage::Bound { memory, offset_bytes }, bytes);
-                self.program.variables[variable].scalar = scalar;
-                variable
+                self.track(name, space, Storage::Bound { memory, offset_bytes }, bytes)
             }
             _ => return Err(unsupported(&format!("a variable such as `{name}`"))),
         };

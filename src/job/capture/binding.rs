@@ -59,4 +59,6 @@ pub(crate) enum Omission {
     Refused,
     Unfinished,
     Untracked,
+    /// The GPU gave their grids, so one does not stand for the others.
+    Indirect,
 }

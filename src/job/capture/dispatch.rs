@@ -28,7 +28,7 @@ struct BufferUse<'a> {
 }
 
 /// A value of one of wgpu's enums, from WebGPU's name for it.
-fn named<T: DeserializeOwned>(name: &str) -> Result<T> {
+pub(super) fn named<T: DeserializeOwned>(name: &str) -> Result<T> {
     serde_json::from_value(name.into()).ok().with_context(|| format!("wgpu has no `{name}`"))
 }
 

@@ -43,7 +43,7 @@ impl Capture {
         let variables = &self.kernels[self.manifest.kernel_of(index)].parsed()?.entry.variables;
         let mut export = Export::default();
         for (name, input) in &job.inputs {
-            let is_user = |variable: &&Variable| pass.aliases.get(&variable.name).unwrap_or(&variable.name) == name;
+            let is_user = |variable: &&Variable| pass.buffer_of(&variable.name) == name;
             export.add(input, &Vec::from_iter(variables.iter().filter(is_user)), pass, folder)?;
         }
         let job_text = export.job_text(pass, self.manifest.dispatches[index].groups);
@@ -113,7 +113,7 @@ impl Export {
         let forms = users.iter().map(|user| Form::of(&user.resource)).collect::<Result<Option<Vec<_>>>>();
         let Ok(Some(forms)) = forms else { return self.leave_unbound(name) };
         let extension = match &forms[0] {
-            Form::Texture(_) if contents.texture.is_some_and(|shape| !shape.is_plain()) => {
+            Form::Texture(form) if contents.texture.is_some_and(|shape| !form.reads_back(shape)) => {
                 return self.leave_unbound(name);
             }
             Form::Texture(_) => "npy",

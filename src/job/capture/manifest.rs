@@ -96,6 +96,7 @@ impl Omission {
             Self::ManyKinds => "the kernel has many grids or sizes; capture with --all",
             Self::Refused => "the device refused the program's commands, or the memory for a copy",
             Self::Unfinished => "the program ended before they did",
+            Self::Indirect => "they are indirect, and may each have another grid; capture with --all",
             Self::Untracked => "they use what was made before the recorder started, or in a way that wgpu never does",
         }
     }

@@ -11,7 +11,7 @@ pub(crate) mod manifest;
 mod profile;
 mod replay;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
@@ -99,12 +99,16 @@ impl Capture {
         Ok(self)
     }
 
-    /// Keeps the kernels that have data, if any has.
-    pub(crate) fn only_with_data(mut self) -> Self {
-        let with_data =
-            Vec::from_iter(self.chosen.iter().zip(self.kernels()).filter(|(_, kernel)| !kernel.kept.is_empty()));
-        if !with_data.is_empty() {
-            self.chosen = with_data.into_iter().map(|(index, _)| *index).collect();
+    /// Drops the kernels that a recorder's filter left out whole, unless those are all.
+    pub(crate) fn without_filtered(mut self) -> Self {
+        let mut passed = BTreeSet::new();
+        for (kind, kept) in self.manifest.kinds.iter().zip(self.kept_counts()) {
+            if kept > 0 || kind.omission != Some(Omission::Filter) {
+                passed.insert(kind.kernel);
+            }
+        }
+        if !passed.is_empty() {
+            self.chosen.retain(|kernel| passed.contains(kernel));
         }
         self
     }

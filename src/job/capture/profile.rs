@@ -32,7 +32,7 @@ impl Capture {
     pub(crate) fn profile_with_progress(&self, gpu: &Gpu, options: &Options, progress: impl Fn()) -> Result<Profile> {
         let dispatches = self.chosen_dispatches();
         let options = Options { patience: share_of(options.patience, dispatches.len()), ..options.clone() };
-        let is_timed = self.is_timed || options.map.is_some() || !gpu.tuning().runs_on_cpu();
+        let is_timed = self.is_timed || options.map.is_some() || gpu.tuning().measures_kernels();
         let mut whole = ProgramAssessment::new(gpu, &options, self.program());
         for (kernel, calls) in self.chosen.iter().map(|kernel| &self.kernels[*kernel]).zip(self.kernels()) {
             whole.add_kernel(&kernel.name, &kernel.file, calls.calls);

@@ -2,22 +2,19 @@
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
-use wgpu::TextureFormat;
 
 use super::Capture;
 use super::archive::Damage;
 use super::binding::View;
+use super::dispatch::named;
 use crate::gpu::{ActivityKind, Clock, Error, Gpu, Timeline, Timing};
 use crate::job::emulated::{emulator_info, is_refusal};
 use crate::job::{Finished, Job, JobError, Run};
 use crate::probe::Estimate;
-use crate::profile::first_difference;
-use crate::shader::{Resource, Scalar, Variable};
+use crate::profile::OutputType;
 
 /// Where the adapter cannot run a kernel: that of NVIDIA's, Apple's and recent AMD GPUs.
 const USUAL_SUBGROUP_SIZE: u32 = 32;
-/// GPUs filter with 8 bits of weight, and round to a channel as they like.
-const BYTE_ROUNDING: u8 = 2;
 
 /// How the replays of a kernel compare with what it gave in the program. The worst counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -72,8 +69,7 @@ impl Runner<'_> {
 
 /// Whether no later dispatch could run either.
 pub(super) fn is_fatal(error: &anyhow::Error) -> bool {
-    let is_damage = error.is::<Damage>();
-    is_damage || matches!(error.downcast_ref(), Some(Error::Timeout(_) | Error::Interrupted))
+    error.is::<Damage>() || error.downcast_ref().is_some_and(Error::is_fatal)
 }
 
 impl Capture {
@@ -91,6 +87,7 @@ impl Capture {
 
     fn replay_all(&self, runner: Runner<'_>) -> Result<Run> {
         let mut timeline = Timeline::default();
+        let mut times = Vec::new();
         let mut kernels = Vec::new();
         for kernel in self.kernels() {
             let mut replay = KernelReplay {
@@ -102,7 +99,7 @@ impl Capture {
                 remark: None,
             };
             for number in kernel.kept {
-                match self.replay_one(number - 1, runner, &mut replay, &mut timeline) {
+                match self.replay_one(number - 1, runner, &mut replay, &mut timeline, &mut times) {
                     Ok(()) => replay.replayed += 1,
                     Err(error) if is_fatal(&error) => return Err(error),
                     Err(error) => replay.note(Agreement::NotReplayed, format!("{error:#}")),
@@ -115,8 +112,8 @@ impl Capture {
             let cause = kernels.iter().find_map(|kernel| kernel.remark.as_deref());
             anyhow::bail!("nothing could be replayed: {}", cause.unwrap_or("the capture has no data"));
         }
-        let seconds = kernels.iter().filter_map(|kernel| kernel.seconds).sum();
-        let clock = timeline.activities.first().map_or(Clock::Wall, |activity| activity.clock);
+        let untimed = || Estimate::of_times(&[Timing { seconds: 0.0, clock: Clock::Wall }], &[]);
+        let total = times.into_iter().reduce(Estimate::followed_by).or_else(untimed).context("nothing ran")?;
         let (adapter, tuning) = match runner {
             Runner::Adapter { gpu, .. } => (gpu.info().clone(), Some(gpu.tuning())),
             Runner::Emulator { subgroup_size } => (emulator_info(subgroup_size), None),
@@ -124,8 +121,8 @@ impl Capture {
         Ok(Run {
             adapter,
             tuning,
-            kernel_seconds: seconds,
-            kernel: Estimate::of_times(&[Timing { seconds, clock }], &[]).context("nothing ran")?,
+            kernel_seconds: total.value,
+            kernel: total,
             summary: timeline.summary(),
             managed: Vec::new(),
             timeline,
@@ -140,11 +137,13 @@ impl Capture {
         runner: Runner<'_>,
         replay: &mut KernelReplay,
         timeline: &mut Timeline,
+        times: &mut Vec<Estimate>,
     ) -> Result<()> {
         let job = self.job_at(index)?;
         let finished = match runner.run(&job) {
             Ok(finished) => {
                 replay.seconds = replay.seconds.map(|seconds| seconds + finished.result.kernel_seconds);
+                times.push(finished.result.kernel);
                 append_kernels(timeline, &finished.result.timeline, &replay.name);
                 finished
             }
@@ -163,7 +162,7 @@ impl Capture {
             let binding = self.manifest.dispatches[index].binding_of(variable);
             let recorded = binding.and_then(|binding| Some((&binding.view, binding.after.as_ref()?)));
             let (view, after) = recorded.with_context(|| format!("the program's own `{name}` was not captured"))?;
-            let replayed: Vec<u8> = finished.read(pass.aliases.get(name).unwrap_or(name)).map_err(|error| error.0)?;
+            let replayed: Vec<u8> = finished.read(pass.buffer_of(name)).map_err(|error| error.0)?;
             let replayed = pass.windows.get(name).map_or(&replayed[..], |window| &replayed[window.clone()]);
             let expected = self.archive.data(after)?;
             let expected = expected.get(..replayed.len()).with_context(|| format!("`{name}` is cut short"))?;
@@ -171,7 +170,10 @@ impl Capture {
                 continue;
             }
             replay.outputs = replay.outputs.max(Agreement::Close);
-            if let Some((offset_bytes, [expected, found])) = difference(variable, view, [expected, replayed]) {
+            let format = if let View::Texture(texture) = view { Some(named(&texture.format)?) } else { None };
+            let difference =
+                OutputType::of(variable, format).and_then(|output| output.first_difference([expected, replayed]));
+            if let Some((offset_bytes, [expected, found])) = difference {
                 let mut remark = format!(
                     "in dispatch {}, `{name}` holds {found} at byte {offset_bytes}, where the program had {expected}",
                     index + 1
@@ -204,24 +206,5 @@ fn append_kernels(timeline: &mut Timeline, replay: &Timeline, name: &str) {
         activity.name = name.into();
         activity.start_seconds = timeline.activities.last().map_or(0.0, |last| last.start_seconds + last.seconds);
         timeline.activities.push(activity);
-    }
-}
-
-fn difference(variable: &Variable, view: &View, outputs: [&[u8]; 2]) -> Option<(u64, [f64; 2])> {
-    use TextureFormat::*;
-    if let Resource::Buffer { layout, .. } = &variable.resource {
-        return first_difference(layout.only_scalar(), outputs);
-    }
-    let View::Texture(texture) = view else { return None };
-    match serde_json::from_value(texture.format.as_str().into()) {
-        Ok(R32Float | Rg32Float | Rgba32Float) => first_difference(Some(Scalar::F32), outputs),
-        Ok(R16Float | Rg16Float | Rgba16Float) => first_difference(Some(Scalar::F16), outputs),
-        Ok(R8Unorm | Rg8Unorm | Rgba8Unorm | Bgra8Unorm) => {
-            let mut pairs = (0..).zip(outputs[0].iter().zip(outputs[1]));
-            let (offset_bytes, (expected, found)) =
-                pairs.find(|(_, (one, other))| one.abs_diff(**other) > BYTE_ROUNDING)?;
-            Some((offset_bytes, [*expected, *found].map(f64::from)))
-        }
-        _ => first_difference(Some(Scalar::U32), outputs),
     }
 }

@@ -1,5 +1,6 @@
 //! What a variable's memory holds: a run of like elements, each a list of numbers.
 
+use crate::memory::TextureShape;
 use crate::shader::{Layout, Resource, Shape};
 use anyhow::{Result, bail};
 use naga::{ImageClass, ScalarKind};
@@ -225,6 +226,13 @@ impl Texel {
 }
 
 impl TextureForm {
+    /// Whether a file of the numbers in such a texture gives a kernel the same texels.
+    pub fn reads_back(&self, shape: TextureShape) -> bool {
+        // A sampled texture takes its format from the file, in which only bytes stand for fractions.
+        let is_told_by_file = |texel: Texel| !texel.normalised || texel.number == Number::new(Kind::Uint, 1);
+        shape.is_plain() && (self.format.is_some() || Texel::of(shape.format).is_ok_and(is_told_by_file))
+    }
+
     /// The format for an input of `channels`, which are bytes or something wider.
     pub fn format_for(&self, channels: usize, of_bytes: bool) -> TextureFormat {
         use TextureFormat::*;

@@ -132,7 +132,8 @@ impl Serialize for Decoded<'_> {
                 NumberValue::Float(float) => serializer.serialize_f64(float),
             },
             Shape::Vector { element, stride_bytes, .. } | Shape::Array { element, stride_bytes, .. } => {
-                let count = repeated(self.layout).map_or(usize::MAX, |(_, count, _)| count);
+                let count =
+                    repeated(self.layout).map_or(self.bytes.len() / *stride_bytes as usize, |(_, count, _)| count);
                 let elements = self.bytes.chunks(*stride_bytes as usize).take(count);
                 serializer.collect_seq(elements.map(|bytes| Decoded { bytes, layout: element }))
             }

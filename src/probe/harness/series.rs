@@ -48,6 +48,20 @@ impl Estimate {
         self.clock == Clock::Simulated
     }
 
+    /// The time of this and then `later`.
+    pub(crate) fn followed_by(self, later: Self) -> Self {
+        let value = self.value + later.value;
+        let yardsticks = self.yardstick_seconds.zip(later.yardstick_seconds);
+        Self {
+            value,
+            low: self.low + later.low,
+            high: self.high + later.high,
+            samples: self.samples.min(later.samples),
+            yardstick_seconds: yardsticks.map(|(own, other)| if self.value >= later.value { own } else { other }),
+            ..self
+        }
+    }
+
     /// The median of `times` in seconds, with its interval. `readings` are a reference kernel's,
     /// one for each, or none.
     pub(crate) fn of_times(times: &[Timing], readings: &[f64]) -> Option<Self> {

@@ -15,16 +15,22 @@ const LEAST_UNABSORBED_GAIN: f64 = 1.1;
 /// Up to a vector's worth, compilers index an array with selects.
 const LARGEST_IN_REGISTERS_BYTES: u64 = 16;
 
-/// Whether the variable of each site lives in local memory: some index into it depends on data or on the lane.
-pub(in crate::profile) fn in_local_memory(subject: &Subject<'_>, tallies: &[Tally]) -> Vec<bool> {
+/// Whether the variable of each site lives in local memory.
+pub(in crate::profile) fn in_local_memory(
+    subject: &Subject<'_>,
+    tallies: &[Tally],
+    forecast: Option<&Forecast<'_>>,
+) -> Vec<bool> {
     let mut variables = vec![false; subject.program.variables.len()];
     (0..tallies.len())
-        .filter(|site| forces_local_memory(subject, *site, &tallies[*site]))
+        .filter(|site| forces_local_memory(subject, *site, &tallies[*site], forecast))
         .for_each(|site| variables[subject.site(site).0.variable] = true);
     subject.program.sites.iter().map(|site| variables[site.variable]).collect()
 }
 
-fn forces_local_memory(subject: &Subject<'_>, site: usize, tally: &Tally) -> bool {
+/// Whether its index depends on data, on the lane, or on the counter of a loop that is too long to unroll.
+fn forces_local_memory(subject: &Subject<'_>, site: usize, tally: &Tally, forecast: Option<&Forecast<'_>>) -> bool {
+    let is_left_by_compiler = forecast.is_some_and(|forecast| forecast.launched.reaches_memory(site));
     let (site, variable) = subject.site(site);
     let is_array = site.path.iter().any(|step| matches!(step, Step::Index { is_array: true, .. }));
     let is_large = variable.bytes > LARGEST_IN_REGISTERS_BYTES;
@@ -32,7 +38,7 @@ fn forces_local_memory(subject: &Subject<'_>, site: usize, tally: &Tally) -> boo
         && is_array
         && is_large
         && tally.counts.requests > 0
-        && (tally.varies_by_lane || site.index_is_from_data)
+        && (tally.varies_by_lane || site.index_is_from_data || is_left_by_compiler)
 }
 
 fn matters(waste: u64, all: u64) -> bool {
@@ -87,7 +93,7 @@ impl Adviser<'_> {
         let extra_bytes = |tally: &Tally| (tally.counts.addresses - tally.counts.requests) * sector_bytes;
         findings.extend(self.wasteful(is_divergent, extra_bytes, 0, serialised));
 
-        let is_spilt = |site: usize| forces_local_memory(subject, site, &tallies[site]);
+        let is_spilt = |site: usize| forces_local_memory(subject, site, &tallies[site], self.forecast);
         for sites in self.by_variable(is_spilt, |tally| tally.counts.moved_bytes) {
             let variable = |site: usize| subject.site(site).0.variable;
             let all = Vec::from_iter((0..tallies.len()).filter(|site| variable(*site) == variable(sites[0])));
@@ -206,7 +212,11 @@ fn serialised(subject: &Subject<'_>, site: usize, tallies: &[Tally]) -> Option<F
 fn local_array(subject: &Subject<'_>, site: usize, tally: &Tally) -> Finding {
     let variable = subject.site(site).1;
     let size = Bytes(variable.bytes);
-    let cause = if tally.varies_by_lane { "differs between lanes" } else { "depends on data" };
+    let cause = match subject.site(site).0.index_is_from_data {
+        _ if tally.varies_by_lane => "differs between lanes",
+        true => "depends on data",
+        false => "is not known when the kernel is compiled",
+    };
     let message =
         format!("`{}` ({size}) goes to local memory and not to registers, as this index {cause}", variable.name);
     let fix = "index it only with constants or the counters of short loops, or move it to var<workgroup>".into();

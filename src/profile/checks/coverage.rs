@@ -13,7 +13,11 @@ use crate::shader::access::Step;
 const MOST_LINES: usize = 8;
 
 /// One for each variable. Races and stray indices there go unseen.
-pub(in crate::profile) fn not_run(subject: &Subject<'_>, tallies: &[Tally]) -> Vec<Finding> {
+pub(in crate::profile) fn not_run(subject: &Subject<'_>, tallies: &[Tally], is_sampled: bool) -> Vec<Finding> {
+    let (scope, fix) = match is_sampled {
+        true => ("in the workgroups that were checked", "check all workgroups with --exact"),
+        false => ("on this input", "also profile with inputs that reach them"),
+    };
     let sites = &subject.program.sites;
     let place = |site: usize| (sites[site].span.to_range().map(|range| (range.start, range.end)), sites[site].variable);
     let ran = BTreeSet::from_iter((0..sites.len()).filter(|site| tallies[*site].counts.requests > 0).map(place));
@@ -28,14 +32,13 @@ pub(in crate::profile) fn not_run(subject: &Subject<'_>, tallies: &[Tally]) -> V
         let lines = BTreeSet::from_iter(idle.values().map(|site| subject.position(sites[*site].span).line));
         let listed = Vec::from_iter(lines.iter().take(MOST_LINES).map(u32::to_string)).join(", ");
         let message = format!(
-            "`{}` is not checked on {} {listed}{}: those accesses never ran on this input",
+            "`{}` is not checked on {} {listed}{}: those accesses never ran {scope}",
             subject.site(first).1.name,
             if lines.len() == 1 { "line" } else { "lines" },
             if lines.len() > MOST_LINES { " and others" } else { "" }
         );
         let also = idle.values().skip(1).map(|site| subject.position(sites[*site].span)).collect();
-        let fix = "also profile with inputs that reach them".into();
-        Some(Finding { also, ..subject.finding(Rule::NotRun, Severity::Note, first, message, fix) })
+        Some(Finding { also, ..subject.finding(Rule::NotRun, Severity::Note, first, message, fix.into()) })
     };
     by_variable.into_values().filter_map(finding).collect()
 }

@@ -1,13 +1,25 @@
 //! Results that change with the width of a subgroup.
 
-use super::agreement::first_difference;
-use crate::emulate::{Allowance, Machine, Resources, Storage, lower};
+use super::agreement::OutputType;
+use crate::emulate::{Allowance, Binding, Machine, Resources, Stop, Storage, lower};
 use crate::gpu::Result;
 use crate::profile::result::{Finding, Rule, Severity};
 use crate::profile::subject::Subject;
 
 /// Those of GPUs in use: Intel's and ARM's, NVIDIA's and Apple's, AMD's, and Qualcomm's.
 pub(in crate::profile) const WIDTHS: [u32; 5] = [8, 16, 32, 64, 128];
+
+const FIX: &str = "take the width from @builtin(subgroup_size), and size shared arrays for the narrowest";
+
+/// Of a run at one width.
+enum Outcome {
+    Ended(Resources),
+    /// In this loop.
+    Endless(naga::Span),
+    TooLong,
+    /// The emulator cannot run it so, as with matrices that a subgroup shares.
+    Unknown,
+}
 
 struct Difference {
     variable: usize,
@@ -21,25 +33,60 @@ pub(in crate::profile) fn compare(
     inputs: &Resources,
     groups: u64,
     allowance: Allowance,
-) -> Result<(Vec<u32>, Option<Finding>)> {
+) -> Result<(Vec<u32>, Vec<Finding>)> {
     let own = subject.program.subgroup_size as u32;
-    let outputs_at = |width: u32| -> Result<Option<Resources>> {
+    let outcome_at = |width: u32| -> Result<Outcome> {
         let resources = inputs.fork(&subject.program.written_memories())?;
-        let Ok(program) = lower(subject.entry, &resources, width) else { return Ok(None) };
+        let Ok(program) = lower(subject.entry, &resources, width) else { return Ok(Outcome::Unknown) };
         let mut machine = Machine::new(&program, &resources)?;
-        let has_ended = (0..groups).all(|group| machine.run(group, allowance, &mut ()).is_ok());
-        Ok(has_ended.then(|| resources.clone()))
+        Ok(match (0..groups).try_for_each(|group| machine.run(group, allowance, &mut ())) {
+            Ok(()) => Outcome::Ended(resources.clone()),
+            Err(Stop::Stuck { in_loop }) => Outcome::Endless(program.loops[in_loop].span),
+            Err(_) => Outcome::TooLong,
+        })
     };
     let mut compared = vec![own];
-    let Some(expected) = outputs_at(own)? else { return Ok((compared, None)) };
+    let mut findings = Vec::new();
+    let Outcome::Ended(expected) = outcome_at(own)? else { return Ok((compared, findings)) };
     let mut differing = Vec::new();
+    let mut too_long = Vec::new();
+    let mut endless = Vec::new();
     for width in WIDTHS.into_iter().filter(|width| *width != own) {
-        let Some(found) = outputs_at(width)? else { continue };
-        compared.push(width);
-        differing.extend(differing_output(subject, [&expected, &found])?.map(|difference| (width, difference)));
+        match outcome_at(width)? {
+            Outcome::Ended(found) => {
+                compared.push(width);
+                differing.extend(differing_output(subject, [&expected, &found])?.map(|difference| (width, difference)));
+            }
+            Outcome::Endless(span) => endless.push((width, span)),
+            Outcome::TooLong => too_long.push(width),
+            Outcome::Unknown => {}
+        }
     }
     compared.sort_unstable();
-    Ok((compared, finding(subject, own, &differing)))
+    findings.extend(finding(subject, own, &differing));
+    if let Some((_, span)) = endless.first() {
+        let widths = listed(endless.iter().map(|(width, _)| *width));
+        let message = format!("this loop never ends with subgroups of {widths} lanes");
+        findings
+            .push(Finding::new(Rule::SubgroupSize, Severity::Advice, subject.position(*span), message).fixed_by(FIX));
+    }
+    if !too_long.is_empty() {
+        let widths = listed(too_long.into_iter());
+        let message = format!("with subgroups of {widths} lanes, `{}` ran too long to be compared", subject.entry.name);
+        findings.push(Finding::new(Rule::Incomplete, Severity::Note, subject.entry_position(), message));
+    }
+    Ok((compared, findings))
+}
+
+fn listed(widths: impl Iterator<Item = u32>) -> String {
+    Vec::from_iter(widths.map(|width| width.to_string())).join(", ")
+}
+
+fn output_type(subject: &Subject<'_>, resources: &Resources, name: &str) -> Option<OutputType> {
+    let mut slots = subject.entry.variables.iter().zip(&resources.bindings);
+    let (variable, binding) = slots.find(|(variable, _)| variable.name == name)?;
+    let format = if let Binding::Texture { shape, .. } = binding { Some(shape.format) } else { None };
+    OutputType::of(variable, format)
 }
 
 fn differing_output(subject: &Subject<'_>, outputs: [&Resources; 2]) -> Result<Option<Difference>> {
@@ -51,7 +98,8 @@ fn differing_output(subject: &Subject<'_>, outputs: [&Resources; 2]) -> Result<O
         }
         let memories = [outputs[0].memories[memory].to_vec()?, outputs[1].memories[memory].to_vec()?];
         let sides = memories.each_ref().map(|bytes| &bytes[offset_bytes as usize..][..variable.bytes as usize]);
-        if let Some((offset_bytes, values)) = first_difference(variable.scalar, sides) {
+        let Some(output) = output_type(subject, outputs[0], &variable.name) else { continue };
+        if let Some((offset_bytes, values)) = output.first_difference(sides) {
             return Ok(Some(Difference { variable: index, offset_bytes, values }));
         }
     }
@@ -62,11 +110,10 @@ fn finding(subject: &Subject<'_>, own: u32, differing: &[(u32, Difference)]) -> 
     let (width, Difference { variable, offset_bytes, values: [expected, found] }) = differing.first()?;
     let sites = &subject.program.sites;
     let site = sites.iter().position(|site| site.variable == *variable && site.op != crate::emulate::Op::Load)?;
-    let widths = Vec::from_iter(differing.iter().map(|(width, _)| width.to_string())).join(", ");
+    let widths = listed(differing.iter().map(|(width, _)| *width));
     let message = format!(
         "the result with subgroups of {own} lanes is not that with {widths}: `{}` is {expected} with {own}, and {found} with {width}",
         subject.element(site, *offset_bytes)
     );
-    let fix = "take the width from @builtin(subgroup_size), and size shared arrays for the narrowest".into();
-    Some(subject.finding(Rule::SubgroupSize, Severity::Advice, site, message, fix))
+    Some(subject.finding(Rule::SubgroupSize, Severity::Advice, site, message, FIX.into()))
 }
