@@ -25,7 +25,10 @@ pub(super) fn spread(threads: impl Iterator<Item = i32>, first: usize) {
         libc::sched_getaffinity(0, size_of_val(&allowed), &mut allowed);
         let cores: Vec<usize> =
             (0..libc::CPU_SETSIZE as usize).filter(|core| libc::CPU_ISSET(*core, &allowed)).collect();
-        for (thread, core) in threads.zip(cores.iter().cycle().skip(first)).filter(|_| cores.len() <= MOST_CORES) {
+        if cores.len() > MOST_CORES {
+            return;
+        }
+        for (thread, core) in threads.zip(cores.iter().cycle().skip(first)) {
             let mut one: libc::cpu_set_t = std::mem::zeroed();
             libc::CPU_SET(*core, &mut one);
             libc::sched_setaffinity(thread, size_of_val(&one), &one);

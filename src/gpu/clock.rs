@@ -124,7 +124,9 @@ impl Referee {
     fn judge(&mut self, [begin, end]: [u64; 2], tick_seconds: f64, wall_seconds: f64) -> Timing {
         let seconds = end.saturating_sub(begin) as f64 * tick_seconds;
         let fresh = begin != 0 && begin >= self.last_end_ticks;
-        let possible = seconds <= wall_seconds * 1.02 + tick_seconds;
+        /// The GPU's clock may run this much faster than the host's.
+        const MAX_CLOCK_RATIO: f64 = 1.02;
+        let possible = seconds <= wall_seconds * MAX_CLOCK_RATIO + tick_seconds;
         // Taken even from a bad pair, so that a counter that wraps costs one reading and not all.
         if begin != 0 && begin <= end && possible {
             self.last_end_ticks = end;

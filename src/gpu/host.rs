@@ -169,8 +169,11 @@ static COPIERS: LazyLock<Option<rayon::ThreadPool>> = LazyLock::new(|| {
 /// The pool, and the threads that pay for `bytes`, if that is more than this one.
 fn copiers_for(bytes: usize, busy_cores: usize) -> Option<(&'static rayon::ThreadPool, usize)> {
     // A rayon worker that waits on another pool runs its own pool's jobs meanwhile, under our locks.
-    let pool =
-        (bytes >= LEAST_SHARED_BYTES && rayon::current_thread_index().is_none()).then(|| COPIERS.as_ref()).flatten()?;
+    let is_rayon_worker = rayon::current_thread_index().is_some();
+    if is_rayon_worker || bytes < LEAST_SHARED_BYTES {
+        return None;
+    }
+    let pool = COPIERS.as_ref()?;
     let threads = (bytes / BYTES_A_THREAD).min((pool.current_num_threads() + 1).saturating_sub(busy_cores));
     (threads > 1).then_some((pool, threads))
 }

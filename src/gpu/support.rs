@@ -42,12 +42,11 @@ pub(super) fn cuda_features(
     imports: bool,
 ) -> Vec<CudaFeature> {
     use Support::{Emulated, Impossible, Native, NotBuilt};
-    let reach = Bytes(
-        limits
-            .max_storage_buffer_binding_size
-            .checked_ilog2()
-            .map_or(0, |bits| u64::from(limits.max_storage_buffers_per_shader_stage.saturating_sub(2)) << bits),
-    );
+    /// Left for a kernel's other buffers.
+    const RESERVED_BINDINGS: u32 = 2;
+    let segment_bytes: u64 = limits.max_storage_buffer_binding_size.checked_ilog2().map_or(0, |bits| 1 << bits);
+    let segments = limits.max_storage_buffers_per_shader_stage.saturating_sub(RESERVED_BINDINGS);
+    let bindable = Bytes(segment_bytes.saturating_mul(segments.into()));
     let may_share = !tuning.has_bus() && matches!(backend, wgpu::Backend::Vulkan | wgpu::Backend::Metal);
     let absent_pages = if imports { "use absent pages in host memory" } else { "need all their pages on the GPU" };
     let on_gpu = |how: &str| match tuning.runs_on_cpu() {
@@ -92,7 +91,7 @@ pub(super) fn cuda_features(
             (
                 Emulated,
                 format!(
-                    "ManagedBuffer moves pages between slices of a grid. Streams have no size limit; other kernels {absent_pages}, and reach up to {reach}"
+                    "ManagedBuffer moves pages between slices of a grid. Streams have no size limit; other kernels {absent_pages}, and reach up to {bindable}"
                 ),
             ),
         ),

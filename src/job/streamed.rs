@@ -46,9 +46,11 @@ impl StreamedArray {
         if !is_large || matches!(supply, Supply::Memory { bytes, .. } if !is_zero(bytes)) {
             return Ok(None);
         }
-        let begun = output
-            .map(|output| begin(output, bytes).with_context(|| format!("cannot write {}", output.path.display())));
-        let (output, target) = match begun.transpose()?.flatten() {
+        let new_file = match output {
+            Some(output) => begin(output, bytes).with_context(|| format!("cannot write {}", output.path.display()))?,
+            None => None,
+        };
+        let (output, target) = match new_file {
             Some((replacement, span)) => (Some((span.path.clone(), replacement)), Some(span)),
             None if source.is_none() => return Ok(None),
             // Its input is never changed.

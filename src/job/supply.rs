@@ -95,9 +95,9 @@ impl Uses<'_> {
         let extents = match form {
             None => return Input::Sampler(Sampling::new(FilterMode::Linear, AddressMode::ClampToEdge)),
             Some(Form::Buffer(buffer)) if buffer.count.is_some() => Vec::new(),
-            // A binding is whole words.
-            Some(Form::Buffer(buffer)) if buffer.stride_bytes % 4 != 0 => {
-                vec![volume(self.threads).saturating_add(1) & !1]
+            // A binding is whole words, so elements that end in half a word come in pairs.
+            Some(Form::Buffer(buffer)) if !buffer.stride_bytes.is_multiple_of(size_of::<u32>()) => {
+                vec![volume(self.threads).checked_next_multiple_of(2).unwrap_or(u64::MAX)]
             }
             Some(Form::Buffer(_)) => vec![volume(self.threads)],
             Some(Form::Texture(texture)) if texture.is_cube => Input::CUBE_EXTENTS.into(),

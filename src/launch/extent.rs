@@ -31,9 +31,12 @@ extents!(i32, u32, u64, usize);
 impl Extent {
     /// The workgroups of `size` that cover this many invocations.
     pub(crate) fn covering_groups(self, size: [u32; 3]) -> Result<[u32; 3]> {
-        let cover =
-            |axis: usize| if self.0[axis] < 0 { -1 } else { (self.0[axis] - 1).div_euclid(size[axis].into()) + 1 };
-        Self(std::array::from_fn(cover)).as_groups(size).map_err(|_| self.refusal())
+        let mut groups = self.0;
+        for (count, extent) in groups.iter_mut().zip(size) {
+            let threads = u64::try_from(*count).map_err(|_| self.refusal())?;
+            *count = threads.div_ceil(extent.into()).into();
+        }
+        Self(groups).as_groups(size).map_err(|_| self.refusal())
     }
 
     /// This many workgroups of `size`.

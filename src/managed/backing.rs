@@ -153,7 +153,10 @@ impl Backing {
 
     /// The file keeps what it had there.
     pub(super) fn spoil(&mut self, start_bytes: u64, bytes: u64, fault: Error) {
-        self.spoilt.extend(Some(self.within(start_bytes, bytes as usize)).filter(|bytes| !bytes.is_empty()));
+        let range = self.within(start_bytes, bytes as usize);
+        if !range.is_empty() {
+            self.spoilt.insert(range);
+        }
         self.fault = Some(fault);
     }
 

@@ -57,8 +57,11 @@ impl Gpu {
         };
         let present_bytes = file.metadata().map_err(cannot_open)?.len().saturating_sub(options.offset_bytes);
         let element_bytes = bytes_of::<T>(1)?;
-        let bytes =
-            options.len.map_or(Ok(present_bytes.next_multiple_of(element_bytes).max(element_bytes)), bytes_of::<T>)?;
+        let bytes = match options.len {
+            Some(len) => bytes_of::<T>(len)?,
+            // Rounded up, so that an empty file or a partial last element is refused below.
+            None => present_bytes.next_multiple_of(element_bytes).max(element_bytes),
+        };
         if bytes > present_bytes {
             let name = std::any::type_name::<T>();
             let len = bytes / element_bytes;

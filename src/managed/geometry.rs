@@ -28,10 +28,11 @@ pub(super) struct Geometry {
 }
 
 fn lcm_with_word(bytes: u64) -> u64 {
-    (1..WORD_BYTES)
-        .map(|times| times * bytes)
-        .find(|multiple| multiple.is_multiple_of(WORD_BYTES))
-        .unwrap_or(WORD_BYTES * bytes)
+    let mut multiple = bytes;
+    while !multiple.is_multiple_of(WORD_BYTES) {
+        multiple += bytes;
+    }
+    multiple
 }
 
 /// The largest power of two of `unit_bytes` that fits in `bytes`.

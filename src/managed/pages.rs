@@ -180,7 +180,7 @@ impl PageTable {
         missing.into_iter().filter(|page| wanted.contains(page) || may_follow(page)).collect()
     }
 
-    /// Counts a fault against a page that keeps bouncing.
+    /// Counts a fault, and tells whether the page is thrashing and must stay in host memory.
     fn is_pinned(&mut self, page: usize) -> bool {
         let bounces = &mut self.pages[page].bounces;
         if *bounces >= BOUNCES {

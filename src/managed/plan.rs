@@ -228,9 +228,16 @@ pub(super) fn with_pauses(slice: Range<u64>) -> Vec<Range<u64>> {
     /// Fewer would leave a GPU idle.
     const LEAST_GROUPS: u64 = 256;
     let len = slice.end - slice.start;
-    let pauses =
-        [len / 64, len / 16, len / 4].into_iter().filter(|done| *done >= LEAST_GROUPS).map(|done| slice.start + done);
-    let cuts = Vec::from_iter([slice.start].into_iter().chain(pauses).chain([slice.end]));
+    /// Each pause comes four times as far into the slice as the last.
+    const PAUSE_DIVISORS: [u64; 3] = [64, 16, 4];
+    let mut cuts = vec![slice.start];
+    for divisor in PAUSE_DIVISORS {
+        let groups_done = len / divisor;
+        if groups_done >= LEAST_GROUPS {
+            cuts.push(slice.start + groups_done);
+        }
+    }
+    cuts.push(slice.end);
     cuts.windows(2).map(|pair| pair[0]..pair[1]).collect()
 }
 

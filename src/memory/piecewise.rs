@@ -46,8 +46,9 @@ impl Region {
         }
         let mut start = 0;
         Download::new(end.start(), self.bytes).finish(|piece| {
+            consume(start, piece)?;
             start += piece.len() as u64;
-            consume(start - piece.len() as u64, piece)
+            Ok(())
         })
     }
 }

@@ -156,7 +156,14 @@ impl Census {
             } else {
                 (((step + 1) as f64 * GOLDEN_RATIO).fract() * others as f64) as u64
             };
-            special.iter().fold(place, |group, passed| group + u64::from(*passed <= group))
+            // Skips the special workgroups, which are in ascending order.
+            let mut group = place;
+            for special_group in &special {
+                if *special_group <= group {
+                    group += 1;
+                }
+            }
+            group
         }));
 
         let mut census = Self::empty(setup);
@@ -246,8 +253,15 @@ impl<'a> Counter<'a> {
             return false;
         }
         let shift = request.offsets[span.start].wrapping_sub(last.offsets[0]);
-        let pairs = request.offsets[span].iter().zip(&last.offsets);
-        shift.is_multiple_of(PERIOD_BYTES) && pairs.fold(0, |all, (new, old)| all | new.wrapping_sub(*old) ^ shift) == 0
+        if !shift.is_multiple_of(PERIOD_BYTES) {
+            return false;
+        }
+        // Without an early exit, so that it is vectorised.
+        let mut differing_bits = 0;
+        for (new, old) in request.offsets[span].iter().zip(&last.offsets) {
+            differing_bits |= new.wrapping_sub(*old) ^ shift;
+        }
+        differing_bits == 0
     }
 }
 

@@ -149,10 +149,15 @@ impl Demand {
     /// Leaves `sites` moving no more than they ask for. They are taken together, as one's miss is another's hit.
     fn pack(&mut self, sites: &[usize], line_bytes: f64) {
         let mut moved = Traffic::default();
-        let [mut loaded_bytes, mut stored_bytes] = [0.0; 2];
+        let mut loaded_bytes = 0.0;
+        let mut stored_bytes = 0.0;
         for site in sites.iter().map(|site| &self.sites[*site]) {
             moved.add(&self.issued_traffic(site), 1.0);
-            *if site.op == Op::Load { &mut loaded_bytes } else { &mut stored_bytes } += site.asked_bytes;
+            if site.op == Op::Load {
+                loaded_bytes += site.asked_bytes;
+            } else {
+                stored_bytes += site.asked_bytes;
+            }
         }
         let needed = |asked_bytes: f64, moved_bytes: f64| (asked_bytes / moved_bytes.max(1.0)).min(1.0);
         for site in sites {

@@ -169,7 +169,9 @@ impl<'a, 'm> Replay<'a, 'm> {
         let started = self.started();
         let wave = self.setup.wave();
         if !self.is_warm {
-            let is_at_half = started >= (self.last_group / 2 / wave * wave).max(wave.min(self.last_group / 2));
+            let half = self.last_group / 2;
+            let warming_groups = if half < wave { half } else { half / wave * wave };
+            let is_at_half = started >= warming_groups;
             let has_filled = started >= 2 * wave && started.is_multiple_of(wave) && self.caches.has_filled();
             // One wave starts all at once, so no part of it is warmer than another.
             self.is_warm = is_at_half || has_filled || self.last_group <= wave;

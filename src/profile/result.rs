@@ -352,8 +352,9 @@ impl Finding {
 /// Keeps only the GPUs that both have.
 fn merge_predictions(earlier: &mut Vec<Prediction>, later: &[Prediction]) {
     earlier.retain_mut(|own| {
-        let other = later.iter().find(|other| other.gpu == own.gpu);
-        other.map(|other| own.merge(other.clone())).is_some()
+        let Some(other) = later.iter().find(|other| other.gpu == own.gpu) else { return false };
+        own.merge(other.clone());
+        true
     });
 }
 
@@ -448,7 +449,13 @@ impl Profile {
     pub(super) fn put_in_order(&mut self) {
         let key = |site: &Site| (site.position.clone(), site.kernel.clone(), site.variable.clone(), site.op);
         self.sites.sort_by_cached_key(key);
-        self.sites.dedup_by(|later, site| (key(later) == key(site)).then(|| site.counts += later.counts).is_some());
+        self.sites.dedup_by(|later, site| {
+            let is_same = key(later) == key(site);
+            if is_same {
+                site.counts += later.counts;
+            }
+            is_same
+        });
         self.findings.sort_by_key(|finding| std::cmp::Reverse(finding.waste_bytes));
         for finding in std::mem::take(&mut self.findings) {
             match self.findings.iter_mut().find(|known| known.is_like(&finding)) {

@@ -135,11 +135,9 @@ impl Attempt<'_> {
                     // Out of time: straight to the end of the grid, where indices stray.
                     done = if self.program.needs_order { groups } else { done.max(groups - FIRST_GROUPS) };
                 }
-                let count = (evidence.groups * ROUND_GROWTH).min(affordable);
-                let count = count
-                    .min(MOST_ROUND_WORK / mean_work(&evidence))
-                    .max(LEAST_ROUND_GROUPS.min(count))
-                    .max(FIRST_GROUPS);
+                let wanted_groups = (evidence.groups * ROUND_GROWTH).min(affordable);
+                let most_groups = (MOST_ROUND_WORK / mean_work(&evidence)).max(LEAST_ROUND_GROUPS);
+                let count = wanted_groups.min(most_groups).max(FIRST_GROUPS);
                 let round = done..run.end.min(done.saturating_add(count));
                 done = done.max(round.end);
                 if !round.is_empty() && !self.round(round, &mut evidence)? {

@@ -54,7 +54,10 @@ fn rated(map: &Map) -> Option<String> {
         share => format!("global memory reaches {:.0}% of rated ({} GB/s)", share * 100.0, rated.bandwidth),
     });
     let cache = rated.last_cache_bytes.zip(map.levels.last_cache()).map(|(bytes, cache)| {
-        let doubt = if cache.bytes_low > bytes / 2 * 3 { ", which is impossible" } else { "" };
+        /// A step in latency can lie past a cache's rated size, but not by more than this factor.
+        const MOST_OVER_RATED: f64 = 1.5;
+        let is_impossible = cache.bytes_low as f64 > MOST_OVER_RATED * bytes as f64;
+        let doubt = if is_impossible { ", which is impossible" } else { "" };
         format!("{} shows {} of its rated {}{doubt}", cache.name, Bytes(cache.bytes), Bytes(bytes))
     });
     sentence([bandwidth, cache])

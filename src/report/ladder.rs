@@ -5,7 +5,7 @@ use serde_json::json;
 use super::advice::{advice, disturbance};
 use super::csv::Tidy;
 use super::document::{Describe, Part, figure, foreign_tuning, table, word};
-use super::levels::confidence_word;
+use super::levels::MEDIUM_CONFIDENCE;
 use crate::hardware::{Bytes, Tier, significant};
 use crate::probe::{Conclusion, Estimate, Map, Measurement};
 
@@ -216,7 +216,7 @@ pub(super) fn rungs(map: &Map) -> Vec<Rung> {
             None if map.levels.first_cache() == Some(cache) => "SM",
             None => UNKNOWN,
         };
-        let doubt = if confidence_word(cache.confidence) == "low" { "~" } else { "" };
+        let doubt = if cache.confidence < MEDIUM_CONFIDENCE { "~" } else { "" };
         rungs.push(Rung {
             name: format!("{} cache", cache.name),
             size: format!("{doubt}{}", Bytes(cache.bytes)),

@@ -20,10 +20,14 @@ pub struct CurveLevels {
     pub curve: LatencyCurve,
 }
 
-pub(super) fn confidence_word(confidence: f64) -> &'static str {
+const HIGH_CONFIDENCE: f64 = 0.7;
+/// Below this, the ladder marks a cache's size with `~`.
+pub(super) const MEDIUM_CONFIDENCE: f64 = 0.4;
+
+fn confidence_word(confidence: f64) -> &'static str {
     match confidence {
-        0.7.. => "high",
-        0.4.. => "medium",
+        HIGH_CONFIDENCE.. => "high",
+        MEDIUM_CONFIDENCE.. => "medium",
         _ => "low",
     }
 }

@@ -168,10 +168,10 @@ unsafe extern "system" fn create_device(
     // SAFETY: the arguments are those of a valid call, which is passed on.
     unsafe {
         let link = take_link((*info).p_next, vk::StructureType::LOADER_DEVICE_CREATE_INFO);
-        let instance = INSTANCES.read().get(&dispatch_key(physical)).copied();
-        let (Some(Link { get_instance_proc_addr, get_device_proc_addr: Some(lookup), .. }), Some(instance)) =
-            (link, instance)
-        else {
+        let Some(Link { get_instance_proc_addr, get_device_proc_addr: Some(lookup), .. }) = link else {
+            return vk::Result::ERROR_INITIALIZATION_FAILED;
+        };
+        let Some(instance) = INSTANCES.read().get(&dispatch_key(physical)).copied() else {
             return vk::Result::ERROR_INITIALIZATION_FAILED;
         };
         let find = |name: &CStr| erased(get_instance_proc_addr(instance.handle, name.as_ptr()));

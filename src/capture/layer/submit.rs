@@ -141,8 +141,12 @@ unsafe extern "system" fn submit(
         submit_in_pieces(&device, queue, &batches, fence, |piece| {
             let Some(piece) = piece else { return next(queue, count, infos, fence) };
             let mut info = given[piece.batch].command_buffers(&batches[piece.batch][piece.commands.clone()]);
-            info.wait_semaphore_count *= u32::from(piece.waits);
-            info.signal_semaphore_count *= u32::from(piece.signals);
+            if !piece.waits {
+                info.wait_semaphore_count = 0;
+            }
+            if !piece.signals {
+                info.signal_semaphore_count = 0;
+            }
             next(queue, 1, &info, piece.fence)
         })
     }
@@ -167,8 +171,12 @@ unsafe extern "system" fn submit2(
         submit_in_pieces(&device, queue, &batches, fence, |piece| {
             let Some(piece) = piece else { return next(queue, count, infos, fence) };
             let mut info = given[piece.batch].command_buffer_infos(&commands(piece.batch)[piece.commands.clone()]);
-            info.wait_semaphore_info_count *= u32::from(piece.waits);
-            info.signal_semaphore_info_count *= u32::from(piece.signals);
+            if !piece.waits {
+                info.wait_semaphore_info_count = 0;
+            }
+            if !piece.signals {
+                info.signal_semaphore_info_count = 0;
+            }
             next(queue, 1, &info, piece.fence)
         })
     }

@@ -196,8 +196,14 @@ impl<'a> Objects<'a> {
                 continue;
             }
             let kind = descriptor_type(&variable.resource)?;
-            // Every Vulkan device has four sets, and wgpu allows 1,000 bindings in each.
-            let (group, binding) = variable.slot.filter(|(group, binding)| *group < 4 && *binding < 1000)?;
+            /// What every Vulkan device has.
+            const MAX_SETS: u32 = 4;
+            /// What wgpu allows in one set.
+            const MAX_BINDINGS: u32 = 1000;
+            let (group, binding) = variable.slot?;
+            if group >= MAX_SETS || binding >= MAX_BINDINGS {
+                return None;
+            }
             sets.resize(sets.len().max(group as usize + 1), Vec::new());
             let binding = vk::DescriptorSetLayoutBinding::default().binding(binding).descriptor_type(kind);
             sets[group as usize].push(binding.descriptor_count(1).stage_flags(stage));

@@ -184,9 +184,10 @@ pub(crate) fn free_bytes(device: &wgpu::Device) -> Option<u64> {
     unsafe {
         let hal = device.as_hal::<Vulkan>()?;
         let instance = hal.shared_instance();
-        (instance.instance_api_version() >= vk::API_VERSION_1_1
-            && hal.enabled_device_extensions().contains(&ash::ext::memory_budget::NAME))
-        .then_some(())?;
+        let has_budget = hal.enabled_device_extensions().contains(&ash::ext::memory_budget::NAME);
+        if !has_budget || instance.instance_api_version() < vk::API_VERSION_1_1 {
+            return None;
+        }
         instance.raw_instance().get_physical_device_memory_properties2(hal.raw_physical_device(), &mut chain);
     }
     let heaps = chain.memory_properties.memory_heaps_as_slice().iter().enumerate();

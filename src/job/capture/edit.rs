@@ -14,9 +14,11 @@ fn with_constant(shader: &Shader, name: &str, value: &str) -> Option<Source> {
     let mut text = source.text().to_owned();
     let line_ends = "\n".repeat(text[initialiser.clone()].matches('\n').count());
     // `16` would change the type of a constant that was `8u`.
-    let suffix =
-        text[initialiser.clone()].trim().trim_start_matches(|letter: char| letter.is_ascii_digit() || letter == '.');
-    let suffix = if ["u", "i", "f", "h"].contains(&suffix) && value.parse::<f64>().is_ok() { suffix } else { "" };
+    let old_value = text[initialiser.clone()].trim();
+    let suffix = old_value.trim_start_matches(|letter: char| letter.is_ascii_digit() || letter == '.');
+    let had_type_suffix = ["u", "i", "f", "h"].contains(&suffix);
+    let is_bare_number = value.parse::<f64>().is_ok();
+    let suffix = if had_type_suffix && is_bare_number { suffix } else { "" };
     text.replace_range(initialiser, &format!(" {value}{suffix}{line_ends}"));
     Some(Source::new(source.name(), &text))
 }

@@ -35,11 +35,15 @@ impl Reach {
             let (View::Buffer { offset_bytes }, Some(data)) = (&binding.view, &binding.before) else { continue };
             let used_bytes = assessment.used_bytes(&variable.name).filter(|_| !is_parameter(variable));
             let new = Self { kernel, variable: variable.name.clone(), bound_bytes: data.bytes, used_bytes };
-            match all.get_mut(&(binding.resource, *offset_bytes)) {
-                Some(known)
-                    if known.used_bytes.is_none()
-                        || new.used_bytes.is_some_and(|_| new.used_bytes <= known.used_bytes) => {}
-                _ => drop(all.insert((binding.resource, *offset_bytes), new)),
+            // An unknown use may reach the end, so it outranks any that is known.
+            let goes_further = |known: &Self| match (known.used_bytes, new.used_bytes) {
+                (None, _) => false,
+                (Some(_), None) => true,
+                (Some(known_bytes), Some(new_bytes)) => new_bytes > known_bytes,
+            };
+            let key = (binding.resource, *offset_bytes);
+            if all.get(&key).is_none_or(goes_further) {
+                all.insert(key, new);
             }
         }
         Ok(())

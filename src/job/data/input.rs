@@ -284,9 +284,11 @@ impl BufferForm {
         let is_cut_from_rows = record.flat_number().is_some() && shape.last().is_some_and(|last| last % each == 0);
         let fits = each == 1 || shape.ends_with(&inner) || shape.last() == Some(&each) || is_cut_from_rows;
         ensure!(fits, "its shape {} does not end in {}, as `{wgsl}` needs", shape_text(&shape), shape_text(&inner));
-        contents
-            .notes
-            .extend(wgsl.starts_with("mat").then(|| "the last axis runs down each column of a matrix".into()));
+        if let Shape::Vector { element, .. } = &self.element.shape
+            && matches!(element.shape, Shape::Vector { .. })
+        {
+            contents.notes.push("the last axis runs down each column of a matrix".into());
+        }
         contents.notes.extend(
             (record.flat_number().is_none()).then(|| format!("padded to {} bytes an element", record.stride_bytes)),
         );

@@ -7,6 +7,15 @@ use crate::probe::harness::stats::{FEWEST_FOR_INTERVAL, median};
 
 /// A smaller difference between two kernels can come from their instructions alone.
 const LEAST_RATIO: f64 = 1.15;
+/// Latency has left its peak once it has fallen by this share of the curve's range.
+const FALL_OF_RANGE: f64 = 0.3;
+/// That fall counts if it is at least this share of a miss's penalty.
+const LEAST_FALL_OF_PENALTY: f64 = 0.35;
+/// About halfway, in logarithms, from one wave of workgroups to two.
+const SECOND_WAVE_RATIO: f64 = 1.45;
+/// The shares of a miss's penalty that a hit may show, and that a miss shows.
+const MOST_HIT_SHARE: f64 = 0.25;
+const MISS_SHARES: std::ops::Range<f64> = 0.5..2.0;
 
 fn extremes(points: &[(f64, f64)]) -> (f64, f64) {
     points.iter().fold((f64::INFINITY, 0.0), |(least, most), point| (least.min(point.1), most.max(point.1)))
@@ -68,8 +77,9 @@ pub(crate) fn sector(latencies: &[(f64, f64)], miss_penalty: f64) -> Option<f64>
 pub(crate) fn last_slow(latencies: &[(f64, f64)], miss_penalty: f64) -> Option<f64> {
     let (least, most) = extremes(latencies);
     let peak = latencies.iter().position(|point| point.1 == most)?;
-    let fall = (peak..latencies.len()).find(|at| latencies[*at].1 < 0.3 * least + 0.7 * most)?;
-    let fell = most - latencies[fall].1 >= 0.35 * miss_penalty;
+    let below_peak = most - FALL_OF_RANGE * (most - least);
+    let fall = (peak..latencies.len()).find(|at| latencies[*at].1 < below_peak)?;
+    let fell = most - latencies[fall].1 >= LEAST_FALL_OF_PENALTY * miss_penalty;
     fell.then_some(latencies[fall - 1].0)
 }
 
@@ -86,7 +96,7 @@ pub(crate) fn saturation(rates: &[(f64, f64)]) -> Option<f64> {
 /// The points on each side of where time first leaves that of one workgroup. It doubles at one more than fit at once.
 pub(crate) fn first_stair(times: &[(f64, f64)]) -> Option<(u64, u64)> {
     let (least, _) = extremes(times);
-    let last = times.iter().rposition(|point| point.1 < 1.45 * least)?;
+    let last = times.iter().rposition(|point| point.1 < SECOND_WAVE_RATIO * least)?;
     Some((times[last].0 as u64, times.get(last + 1)?.0 as u64))
 }
 
@@ -101,8 +111,11 @@ pub(crate) fn within_first_stair(times: &[(f64, f64)]) -> Vec<u64> {
 /// unless the samples are too scattered to say so.
 pub(crate) fn stayed_a_hit(tried: Estimate, control: Estimate, miss_penalty: f64) -> Option<bool> {
     let share = (tried.value - control.value) / miss_penalty;
-    let steady = tried.samples > 2 && tried.high - tried.low < 0.25 * miss_penalty;
-    (share.abs() < 0.25 || (steady && (0.5..2.0).contains(&share))).then_some(share < 0.25)
+    if share.abs() < MOST_HIT_SHARE {
+        return Some(true);
+    }
+    let is_steady = tried.samples > 2 && tried.high - tried.low < MOST_HIT_SHARE * miss_penalty;
+    (is_steady && MISS_SHARES.contains(&share)).then_some(false)
 }
 
 /// Enough strides to tell the bank models apart.

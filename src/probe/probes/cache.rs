@@ -173,9 +173,11 @@ fn privacy(context: &mut Context<'_>, cache: &Cache, miss_penalty_ns: f64) -> Re
         return Ok(());
     };
     // More workgroups than SMs would share any cache. A large cache is one for the whole device or for a part of it.
-    let groups = (sms as u32).min(if cache.bytes < MIB { 32 } else { 4 });
-    let tenths = if groups > 2 { 5 } else { 7 };
-    let set_bytes = settled_bytes(context, &curve_id, cache) * tenths / 10;
+    let most_groups = if cache.bytes < MIB { 32 } else { 4 };
+    let groups = (sms as u32).min(most_groups);
+    // One set must fit the cache and all together must not, so two workgroups need over half of it each.
+    let set_percent = if groups > 2 { 50 } else { 70 };
+    let set_bytes = settled_bytes(context, &curve_id, cache) * set_percent / 100;
     let Some(mut crowd) = Crowd::new(context, set_bytes, groups)?.filter(|_| groups > 1) else {
         context.skip(&id, "this takes two SMs, and room for a chain each in one binding");
         return Ok(());

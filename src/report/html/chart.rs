@@ -63,9 +63,14 @@ impl Axis {
 }
 
 fn short(value: f64) -> String {
-    let (scale, suffix) =
-        [(1e9, "G"), (1e6, "M"), (1e4, "k")].into_iter().find(|(scale, _)| value >= *scale).unwrap_or((1.0, ""));
-    let text = significant(value / if suffix == "k" { 1e3 } else { scale });
+    let (scale, suffix) = match value {
+        1e9.. => (1e9, "G"),
+        1e6.. => (1e6, "M"),
+        // Four digits still fit beside the axis.
+        1e4.. => (1e3, "k"),
+        _ => (1.0, ""),
+    };
+    let text = significant(value / scale);
     format!("{}{suffix}", if text.contains('.') { text.trim_end_matches('0').trim_end_matches('.') } else { &text })
 }
 
@@ -77,11 +82,19 @@ pub(super) fn draw(chart: &Chart) -> Html {
         Vec::from_iter(points.iter().copied().step_by(points.len().div_ceil(MOST_POINTS).max(1)))
     };
     let lines: Vec<Vec<[f64; 4]>> = chart.lines.iter().map(drawn).collect();
-    let x = Axis::over(lines.iter().flatten().map(|point| point[0]), 8.0, ACROSS);
-    let mut y = Axis::over(lines.iter().flatten().map(|point| point[1]), 8.0, DOWN);
-    let highest = lines.iter().flatten().map(|point| point[3].min(2.0 * y.most)).fold(y.most, f64::max);
-    y.least /= 1.15;
-    y.most = highest * 1.1;
+    /// An axis is logarithmic where its values span this factor.
+    const LOGARITHMIC_SPAN: f64 = 8.0;
+    /// A wide interval may stretch the axis by at most this factor.
+    const MOST_STRETCH: f64 = 2.0;
+    /// Factors that keep the curves off the edges.
+    const ROOM_BELOW: f64 = 1.15;
+    const ROOM_ABOVE: f64 = 1.1;
+    let points = || lines.iter().flatten().copied();
+    let x = Axis::over(points().map(|[at, ..]| at), LOGARITHMIC_SPAN, ACROSS);
+    let mut y = Axis::over(points().map(|[_, value, ..]| value), LOGARITHMIC_SPAN, DOWN);
+    let highest = points().map(|[.., high]| high.min(MOST_STRETCH * y.most)).fold(y.most, f64::max);
+    y.least /= ROOM_BELOW;
+    y.most = highest * ROOM_ABOVE;
     let is_bytes = chart.x_unit == "bytes";
     let x_text = |value: f64| if is_bytes { Bytes(value as u64).to_string() } else { value.to_string() };
     let path = |points: &mut dyn Iterator<Item = (f64, f64)>| {

@@ -94,6 +94,18 @@ const LEAST_HALF_BYTES: f64 = (8 * MIB) as f64;
 const MOST_FOR_FAR_HALF: f64 = 3.0;
 /// Twice the largest cache in any GPU: 256 MiB, in AMD's MI300.
 const PAST_ALL_CACHES_BYTES: u64 = 512 * MIB;
+/// The share of a step's least height, in logarithms, that must lie within [`STEP_OCTAVES`].
+const STEEP_SHARE: f64 = 0.85;
+/// The far half ends at least this many times as far out as the near one.
+const LEAST_FOR_FAR_HALF: f64 = 1.4;
+/// The rise after a shelf is at least this many times as steep as the shelf.
+const LEAST_RISE_OVER_SHELF: f64 = 1.7;
+/// Drift alone can raise latency this much, even without noise.
+const DRIFT: f64 = 1.15;
+/// These three each give the values at which a part of the confidence is 0 and 1.
+const HEIGHT_OVER_NOISE: [f64; 2] = [0.5, 3.5];
+const RISE_OCTAVES: [f64; 2] = [5.0, 0.5];
+const PLATEAU_OCTAVES: [f64; 2] = [-1.5, 1.5];
 
 /// Finds the caches in `points` of working-set bytes and latency, in any order. Points that are not
 /// positive and finite are ignored.
@@ -188,7 +200,7 @@ fn find(points: &[(f64, f64)], rules: &Rules) -> Levels {
             rules.is_cpu && !may_be_l1 && curve.bytes(level.first.first) <= 2.0 * MOST_L1_BYTES_ON_CPU as f64;
         let from = if is_cpu_l2 { level.first } else { level.last };
         let is_high = next.latency / from.latency >= least_step.max(curve.noise.powi(2));
-        let is_steep = curve.steepest_rise(level.last.first, next.last, STEP_OCTAVES) >= least_step.powf(0.85);
+        let is_steep = curve.steepest_rise(level.last.first, next.last, STEP_OCTAVES) >= least_step.powf(STEEP_SHARE);
         if !(is_high && (is_steep || is_cpu_l2)) {
             // A ledge on the way up a step must not split it into two drifts.
             if is_high || after.is_empty() || curve.octaves_between(next.first, next.last) >= STEP_OCTAVES {
@@ -250,9 +262,11 @@ fn is_far_half(curve: &Smooth, near: &Cache, shelf: &Plateau, beyond: &Plateau) 
     let times = end_bytes as f64 / near.bytes as f64;
     let step = beyond.latency / shelf.latency;
     // A shelf is flatter than the rise after it; the tail of one slow rise is not.
-    let stepped =
-        1.7 * curve.slope(shelf.first, shelf.last) < curve.slope(shelf.last, beyond.first.max(shelf.last + 1));
-    (1.4..MOST_FOR_FAR_HALF).contains(&times) && step >= LEAST_STEP_AFTER_FAR_HALF && stepped
+    let shelf_slope = curve.slope(shelf.first, shelf.last);
+    let rise_slope = curve.slope(shelf.last, beyond.first.max(shelf.last + 1));
+    let is_shelf = LEAST_RISE_OVER_SHELF * shelf_slope < rise_slope;
+    let is_about_twice = (LEAST_FOR_FAR_HALF..MOST_FOR_FAR_HALF).contains(&times);
+    is_about_twice && step >= LEAST_STEP_AFTER_FAR_HALF && is_shelf
 }
 
 /// Plateaus that only drift apart.
@@ -275,12 +289,13 @@ impl Level {
         let high = curve.bytes(reached(0.75));
         let bytes = curve.crossing(self.last.first, from, to, 0.25);
 
-        let ramp = |value: f64, poor: f64, good: f64| ((value - poor) / (good - poor)).clamp(0.0, 1.0);
-        let clear = ramp((to / from).ln() / (1.15 * curve.noise.powi(2)).ln(), 0.5, 3.5);
-        let sharp = ramp((high / low).log2(), 5.0, 0.5);
+        let score = |value: f64, [poor, good]: [f64; 2]| ((value - poor) / (good - poor)).clamp(0.0, 1.0);
+        let noise_height = (DRIFT * curve.noise.powi(2)).ln();
+        let clear = score((to / from).ln() / noise_height, HEIGHT_OVER_NOISE);
+        let sharp = score((high / low).log2(), RISE_OCTAVES);
         let narrowest = (curve.bytes(self.last.last) / curve.bytes(self.first.first))
             .min(curve.bytes(next.last) / curve.bytes(next.first));
-        let wide = ramp(narrowest.log2(), -1.5, 1.5);
+        let wide = score(narrowest.log2(), PLATEAU_OCTAVES);
         Cache {
             name: String::new(),
             bytes,
