@@ -124,7 +124,7 @@ pub(crate) fn public_address(url: &str) -> String {
     format!("{}{}", authority.rsplit('@').next().unwrap_or_default(), path.trim_end_matches('/'))
 }
 
-struct Recording<'a> {
+struct PageRecorder<'a> {
     session: &'a Session<'a>,
     devtools: DevTools,
     url: &'a str,
@@ -165,7 +165,7 @@ pub(super) fn record(
     })?;
     let start = Instant::now();
     session.deadline = limit.and_then(|limit| start.checked_add(limit));
-    let mut recording = Recording {
+    let mut recording = PageRecorder {
         session,
         devtools,
         url,
@@ -211,7 +211,7 @@ fn shown(argument: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), String::from)
 }
 
-impl Recording<'_> {
+impl PageRecorder<'_> {
     fn settled(&self, start: Instant) -> Option<Ending> {
         if self.last_emission.elapsed() >= NETWORK_TIME {
             return Some(Ending::Stopped);

@@ -35,12 +35,12 @@ pub struct Arguments {
     #[arg(long, value_name = "NAME", alias = "kernel")]
     kernel_name: Option<String>,
     #[command(flatten)]
-    recording: Recording,
+    recording: CaptureArguments,
 }
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Capturing")]
-pub struct Recording {
+pub struct CaptureArguments {
     /// Save the capture here; `gpumem capture` has capture.gpumem by default
     #[arg(short, long, value_name = "FILE.gpumem")]
     output: Option<PathBuf>,
@@ -90,7 +90,7 @@ pub fn url_of(page: &Path) -> Option<String> {
     Some(format!("file:///{}", path.trim_start_matches('/')))
 }
 
-impl Recording {
+impl CaptureArguments {
     /// Whether it names a program itself, without a URL.
     pub fn has_target(&self) -> bool {
         self.listen.is_some() || !self.command.is_empty()

@@ -12,7 +12,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::capture::{ProgramEnd, Recording, keep, url_of};
+use super::capture::{CaptureArguments, ProgramEnd, keep, url_of};
 use super::gpus::ModelChoice;
 use super::job::JobArguments;
 use super::outputs::Forms;
@@ -64,7 +64,7 @@ pub struct Arguments {
     #[command(flatten)]
     job: JobArguments,
     #[command(flatten)]
-    recording: Recording,
+    recording: CaptureArguments,
 }
 
 fn rule_parser() -> impl TypedValueParser<Value = Rule> {

@@ -196,7 +196,7 @@ impl<'a> Bindings<'a> {
         siblings().try_for_each(|other| request.check_alias(gpu, &other))?;
         let kind = if siblings().any(|other| other.is_written()) { AccessKind::Write } else { AccessKind::Read };
         let has_atomics = siblings().any(|other| other.variable.is_some_and(|variable| variable.atomic));
-        let (buffer, is_in_place) = reach(dispatch, &request, kind, has_atomics, submitter)?;
+        let (buffer, is_in_place) = backing_buffer(dispatch, &request, kind, has_atomics, submitter)?;
 
         // WebGPU lets a dispatch use a buffer as read-only or as writable, but not as both.
         let is_mixed = !request.is_writable() && siblings().any(|other| other.is_writable());
@@ -284,7 +284,7 @@ pub(super) fn owners(dispatch: &Dispatch) -> Vec<&Identity> {
 }
 
 /// The buffer that holds a request's allocation, and whether that is host memory in place.
-fn reach(
+fn backing_buffer(
     dispatch: &Dispatch,
     request: &BufferRequest<'_>,
     kind: AccessKind,

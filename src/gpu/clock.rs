@@ -56,7 +56,7 @@ impl std::iter::Sum for Timing {
 pub(super) struct Stopwatch(Mutex<StopwatchState>);
 
 struct StopwatchState {
-    referee: Referee,
+    validator: TimestampValidator,
     /// Sets are reused, as Metal runs out of them. There is one for each thread that times a pass at once.
     idle_queries: Vec<Queries>,
 }
@@ -109,19 +109,22 @@ impl Queries {
 impl Stopwatch {
     pub(super) fn new(device: &wgpu::Device) -> Self {
         let strikes = if device.features().contains(wgpu::Features::TIMESTAMP_QUERY) { 0 } else { STRIKES };
-        Self(Mutex::new(StopwatchState { referee: Referee { last_end_ticks: 0, strikes }, idle_queries: Vec::new() }))
+        Self(Mutex::new(StopwatchState {
+            validator: TimestampValidator { last_end_ticks: 0, strikes },
+            idle_queries: Vec::new(),
+        }))
     }
 }
 
 /// Decides, from numbers alone, whether a pair of timestamps can be true.
 #[derive(Debug)]
-struct Referee {
+struct TimestampValidator {
     last_end_ticks: u64,
     strikes: u32,
 }
 
-impl Referee {
-    fn judge(&mut self, [begin, end]: [u64; 2], tick_seconds: f64, wall_seconds: f64) -> Timing {
+impl TimestampValidator {
+    fn validate(&mut self, [begin, end]: [u64; 2], tick_seconds: f64, wall_seconds: f64) -> Timing {
         let seconds = end.saturating_sub(begin) as f64 * tick_seconds;
         let fresh = begin != 0 && begin >= self.last_end_ticks;
         /// The GPU's clock may run this much faster than the host's.
@@ -150,7 +153,7 @@ impl Referee {
             // A driver may stamp a pass's start while the one before still runs.
             let is_early = begin != 0 && (begin..end).contains(&self.last_end_ticks);
             let begin = if is_early { self.last_end_ticks } else { begin };
-            let timing = self.judge([begin, end], tick_seconds, wall_seconds);
+            let timing = self.validate([begin, end], tick_seconds, wall_seconds);
             let is_below_a_tick = begin == end && begin == self.last_end_ticks;
             let timing = if is_below_a_tick { Timing { seconds: 0.0, clock: Clock::Gpu } } else { timing };
             timings.push(Some(timing).filter(|timing| timing.clock == Clock::Gpu && end > earlier_end));
@@ -224,7 +227,7 @@ impl PassTimer {
         self.gpu.wait(self.last)?;
         let wall_seconds = self.started.elapsed().as_secs_f64();
         let ticks = self.queries.read(&self.gpu, passes)?;
-        Ok(self.gpu.0.stopwatch.0.lock().referee.judge_queued(&ticks, self.gpu.tick_seconds(), wall_seconds))
+        Ok(self.gpu.0.stopwatch.0.lock().validator.judge_queued(&ticks, self.gpu.tick_seconds(), wall_seconds))
     }
 }
 
@@ -259,8 +262,8 @@ impl RecordedPasses {
         let mut order = Vec::from_iter(0..ticks.len());
         order.sort_by_key(|pass| ticks[*pass][1]);
         let in_order = Vec::from_iter(order.iter().map(|pass| ticks[*pass]));
-        let mut referee = Referee { last_end_ticks: 0, strikes: 0 };
-        let timings = referee.judge_queued(&in_order, gpu.tick_seconds(), start.elapsed().as_secs_f64());
+        let mut validator = TimestampValidator { last_end_ticks: 0, strikes: 0 };
+        let timings = validator.judge_queued(&in_order, gpu.tick_seconds(), start.elapsed().as_secs_f64());
         let mut seconds = vec![None; ticks.len()];
         order.into_iter().zip(timings).for_each(|(pass, timing)| seconds[pass] = timing.map(|timing| timing.seconds));
         Ok(seconds)
@@ -270,7 +273,7 @@ impl RecordedPasses {
 impl Gpu {
     /// The clock that kernels are timed on now.
     pub fn clock(&self) -> Clock {
-        if self.0.stopwatch.0.lock().referee.strikes < STRIKES { Clock::Gpu } else { Clock::Wall }
+        if self.0.stopwatch.0.lock().validator.strikes < STRIKES { Clock::Gpu } else { Clock::Wall }
     }
 
     pub(crate) fn tick_seconds(&self) -> f64 {
@@ -279,7 +282,7 @@ impl Gpu {
 
     /// Times kernels by the wall clock from now on.
     pub(crate) fn distrust_timestamps(&self) {
-        self.0.stopwatch.0.lock().referee.strikes = STRIKES;
+        self.0.stopwatch.0.lock().validator.strikes = STRIKES;
     }
 
     /// Has `submit` queue one pass, with the given timestamp writes, on an idle GPU, and waits for it.
@@ -301,10 +304,11 @@ impl Gpu {
 
         // Threads come here in any order, so each reading is held against the last of its own set.
         let mut state = self.0.stopwatch.0.lock();
-        let mut referee = Referee { last_end_ticks: queries.last_end_ticks, strikes: state.referee.strikes };
-        let timing = referee.judge(ticks, self.tick_seconds(), wall_seconds);
-        state.referee.strikes = referee.strikes;
-        queries.last_end_ticks = referee.last_end_ticks;
+        let mut validator =
+            TimestampValidator { last_end_ticks: queries.last_end_ticks, strikes: state.validator.strikes };
+        let timing = validator.validate(ticks, self.tick_seconds(), wall_seconds);
+        state.validator.strikes = validator.strikes;
+        queries.last_end_ticks = validator.last_end_ticks;
         state.idle_queries.push(queries);
         Ok((timing, submission))
     }
@@ -324,13 +328,13 @@ mod tests {
     use super::*;
 
     fn clocks(pairs: &[[u64; 2]]) -> Vec<Clock> {
-        let mut referee = Referee { last_end_ticks: 0, strikes: 0 };
-        pairs.iter().map(|&pair| referee.judge(pair, 1e-6, 1e-3).clock).collect()
+        let mut validator = TimestampValidator { last_end_ticks: 0, strikes: 0 };
+        pairs.iter().map(|&pair| validator.validate(pair, 1e-6, 1e-3).clock).collect()
     }
 
     #[test]
     fn sound_timestamps_are_used() {
-        let timing = Referee { last_end_ticks: 10, strikes: 2 }.judge([100, 600], 1e-6, 1e-3);
+        let timing = TimestampValidator { last_end_ticks: 10, strikes: 2 }.validate([100, 600], 1e-6, 1e-3);
         assert_eq!((timing.clock, (timing.seconds * 1e6).round()), (Clock::Gpu, 500.0));
     }
 
@@ -343,10 +347,10 @@ mod tests {
 
     #[test]
     fn queued_passes_are_not_charged_for_each_other_and_stale_ones_are_dropped() {
-        let mut referee = Referee { last_end_ticks: 50, strikes: 0 };
+        let mut validator = TimestampValidator { last_end_ticks: 50, strikes: 0 };
         let mut ticks = |passes: &[[u64; 2]]| {
-            let timings = referee.judge_queued(passes, 1.0, 1000.0);
-            (Vec::from_iter(timings.into_iter().map(|timing| Some(timing?.seconds))), referee.strikes)
+            let timings = validator.judge_queued(passes, 1.0, 1000.0);
+            (Vec::from_iter(timings.into_iter().map(|timing| Some(timing?.seconds))), validator.strikes)
         };
         let passes = [[100, 200], [150, 230], [240, 240], [300, 400]];
         assert_eq!(ticks(&passes), (vec![Some(100.0), Some(30.0), Some(0.0), Some(100.0)], 0));

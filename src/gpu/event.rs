@@ -62,7 +62,7 @@ impl Event {
     }
 
     /// Waits as [`Event::wait`] does, and leaves every fault to be reported.
-    fn reach(&self) -> Result<()> {
+    fn wait_without_reporting(&self) -> Result<()> {
         self.deferred.as_deref().map(Task::wait).transpose()?;
         self.gpu.wait(self.ticket().unwrap_or_default())
     }
@@ -78,7 +78,7 @@ impl IntoFuture for Event {
                 return Ok(());
             }
             let event = self.clone();
-            self.gpu.in_background(&[], move || event.reach()).await?;
+            self.gpu.in_background(&[], move || event.wait_without_reporting()).await?;
             self.wait()
         })
     }

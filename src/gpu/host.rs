@@ -22,12 +22,12 @@ const MAX_COPY_THREADS: usize = 8;
 
 /// Zeroed, aligned host memory. Its owner decides who may touch it and when.
 pub(crate) struct Pages {
-    mapping: Arc<Mapping>,
+    mapping: Arc<PageSource>,
     skip: usize,
     bytes: usize,
 }
 
-enum Mapping {
+enum PageSource {
     Anonymous(memmap2::MmapRaw),
     Shared(SharedMemory),
 }
@@ -50,18 +50,18 @@ impl Pages {
         let mapping = memmap2::MmapMut::map_anon(bytes.saturating_add(alignment)).map_err(|_| refused())?;
         let mapping = memmap2::MmapRaw::from(mapping);
         let skip = mapping.as_ptr().addr().next_multiple_of(alignment) - mapping.as_ptr().addr();
-        let pages = Self { mapping: Arc::new(Mapping::Anonymous(mapping)), skip, bytes };
+        let pages = Self { mapping: Arc::new(PageSource::Anonymous(mapping)), skip, bytes };
         advise_huge_pages(pages.start().as_ptr(), bytes);
         Ok(pages)
     }
 
     pub(super) fn over(shared: SharedMemory) -> Self {
-        Self { bytes: shared.buffer.size() as usize, mapping: Arc::new(Mapping::Shared(shared)), skip: 0 }
+        Self { bytes: shared.buffer.size() as usize, mapping: Arc::new(PageSource::Shared(shared)), skip: 0 }
     }
 
     /// If they are one GPU's own, and so no other's to import.
     pub(super) fn shared(&self) -> Option<&SharedMemory> {
-        if let Mapping::Shared(shared) = &*self.mapping { Some(shared) } else { None }
+        if let PageSource::Shared(shared) = &*self.mapping { Some(shared) } else { None }
     }
 
     /// Whether `gpu` may be able to use them in place.
@@ -78,8 +78,8 @@ impl Pages {
 
     pub(crate) fn start(&self) -> NonNull<u8> {
         let first = match &*self.mapping {
-            Mapping::Anonymous(mapping) => mapping.as_mut_ptr(),
-            Mapping::Shared(shared) => shared.start.as_ptr(),
+            PageSource::Anonymous(mapping) => mapping.as_mut_ptr(),
+            PageSource::Shared(shared) => shared.start.as_ptr(),
         };
         NonNull::new(first.wrapping_add(self.skip)).expect("a mapping is never at address 0")
     }

@@ -44,7 +44,7 @@ pub(crate) struct Task {
 #[derive(Default)]
 pub(crate) struct TaskList(Mutex<Vec<(Arc<Task>, AccessKind)>>);
 
-type Work = Box<dyn FnOnce() -> Result<Submission> + Send>;
+type DeferredWork = Box<dyn FnOnce() -> Result<Submission> + Send>;
 
 /// One GPU's tasks that submit work. One thread does them in order, and is given back when there are none.
 #[derive(Default)]
@@ -52,7 +52,7 @@ pub(super) struct Backlog(Mutex<BacklogState>);
 
 #[derive(Default)]
 struct BacklogState {
-    queued: VecDeque<(Arc<Task>, Work)>,
+    queued: VecDeque<(Arc<Task>, DeferredWork)>,
     /// The newest, while the thread runs.
     last: Option<Arc<Task>>,
     failed: Vec<Arc<Task>>,

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 
 use super::data::Input;
 use super::error::JobError;
-use super::execute::{Buffers, Finished, Recording};
+use super::execute::{Buffers, Finished, TimelineGuard};
 use super::host::HostStage;
 use super::prepare::{PreparedJob, PreparedPass};
 use super::result::Run;
@@ -95,7 +95,7 @@ impl PreparedJob<'_> {
     fn profile_passes(&mut self, gpu: &Gpu, options: &profile::Options) -> Result<Finished<Profile>> {
         let mut stage = HostStage::new(std::mem::take(&mut self.supplies))?;
         let is_timed = self.job.is_timed || options.map.is_some();
-        let recording = is_timed.then(|| Recording::start(gpu));
+        let recording = is_timed.then(|| TimelineGuard::start(gpu));
         let launches = self.job.passes.iter().map(|pass| pass.repeat).fold(0, u32::saturating_add);
         let mut options = profile::Options { patience: options.patience / launches, ..options.clone() };
         let mut whole: Option<Assessment> = None;
@@ -137,12 +137,12 @@ impl PreparedJob<'_> {
             }
             if must_stop {
                 let mut result = whole.context("nothing ran")?.fail_as_incomplete().conclude(&options);
-                result.timeline = recording.map(Recording::finish);
+                result.timeline = recording.map(TimelineGuard::finish);
                 return Ok(Finished { result, notes: Vec::new(), buffers: Buffers::Host(stage) });
             }
         }
         let mut profile = whole.context("nothing ran")?.conclude(&options);
-        profile.timeline = recording.map(Recording::finish);
+        profile.timeline = recording.map(TimelineGuard::finish);
         self.finish(profile, Buffers::Host(stage))
     }
 

@@ -52,9 +52,9 @@ impl<R> Finished<R> {
 }
 
 /// Stops the timeline when it is dropped, so that a job which fails does not leave it running.
-pub(super) struct Recording<'a>(&'a Gpu);
+pub(super) struct TimelineGuard<'a>(&'a Gpu);
 
-impl<'a> Recording<'a> {
+impl<'a> TimelineGuard<'a> {
     pub(super) fn start(gpu: &'a Gpu) -> Self {
         gpu.start_timeline();
         Self(gpu)
@@ -65,7 +65,7 @@ impl<'a> Recording<'a> {
     }
 }
 
-impl Drop for Recording<'_> {
+impl Drop for TimelineGuard<'_> {
     fn drop(&mut self) {
         self.0.stop_timeline();
     }
@@ -93,7 +93,7 @@ impl PreparedJob<'_> {
     fn time(&mut self, gpu: &Gpu, repeats: u32) -> Result<Finished<Run>> {
         // So that a kernel which the adapter refuses costs no upload.
         self.passes.iter().try_for_each(|prepared| prepared.launch(gpu).map(drop))?;
-        let recording = Recording::start(gpu);
+        let recording = TimelineGuard::start(gpu);
         // A repeat needs its inputs again.
         let streamed = if repeats == 0 { self.take_streamed(gpu)? } else { Vec::new() };
         let mut stage = Stage::new(gpu, std::mem::take(&mut self.supplies), self.job.is_all_managed, repeats > 0)?;

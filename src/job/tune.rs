@@ -35,7 +35,7 @@ struct Trial {
 }
 
 /// Variants that agree.
-struct Camp {
+struct OutputGroup {
     outputs: Outputs,
     trials: Vec<Trial>,
 }
@@ -85,7 +85,7 @@ impl Tuner {
         let passes = Vec::from_iter(passes.filter_map(|pass| PreparedPass::new(pass).ok()));
         let fill_threads = passes.iter().map(PreparedPass::threads).max_by_key(|threads| volume(*threads));
         let seeded_names = BTreeSet::from_iter(passes.iter().flat_map(PreparedPass::buffer_names).map(String::from));
-        let mut camps: Vec<Camp> = Vec::new();
+        let mut groups: Vec<OutputGroup> = Vec::new();
         let mut dropped = Vec::new();
         let mut has_started_any = false;
         for (set, job) in self.variants {
@@ -103,9 +103,9 @@ impl Tuner {
             });
             match attempt {
                 Ok((trial, outputs)) => {
-                    match camps.iter_mut().find(|camp| difference(&camp.outputs, &outputs).is_none()) {
-                        Some(camp) => camp.trials.push(trial),
-                        None => camps.push(Camp { outputs, trials: vec![trial] }),
+                    match groups.iter_mut().find(|group| difference(&group.outputs, &outputs).is_none()) {
+                        Some(group) => group.trials.push(trial),
+                        None => groups.push(OutputGroup { outputs, trials: vec![trial] }),
                     }
                 }
                 Err(error) if error.downcast_ref().is_some_and(Error::is_fatal) => return Err(error),
@@ -115,7 +115,7 @@ impl Tuner {
         if !has_started_any {
             bail!("{}", dropped.first().map_or("there is no variant", |first| &first.reason));
         }
-        Ok(ranking(gpu, camps, dropped))
+        Ok(ranking(gpu, groups, dropped))
     }
 }
 
@@ -186,22 +186,23 @@ fn non_finite_count(outputs: &Outputs) -> usize {
     outputs.values().map(|(bytes, output_type)| output_type.non_finite_count(bytes)).sum()
 }
 
-fn ranking(gpu: &Gpu, mut camps: Vec<Camp>, mut dropped: Vec<DroppedVariant>) -> Ranking {
-    // Among camps of one size, that of the earliest variant wins, unless it has more NaNs and infinities.
-    camps.sort_by_cached_key(|camp| (std::cmp::Reverse(camp.trials.len()), non_finite_count(&camp.outputs)));
+fn ranking(gpu: &Gpu, mut groups: Vec<OutputGroup>, mut dropped: Vec<DroppedVariant>) -> Ranking {
+    // Among groups of one size, that of the earliest variant wins, unless it has more NaNs and infinities.
+    groups.sort_by_cached_key(|group| (std::cmp::Reverse(group.trials.len()), non_finite_count(&group.outputs)));
     let mut caveats = BTreeSet::new();
-    if let [largest, next, ..] = &camps[..]
+    if let [largest, next, ..] = &groups[..]
         && largest.trials.len() == next.trials.len()
     {
         caveats
             .insert("no output is the commonest, so the earliest with the fewest NaNs is taken to be right".to_owned());
     }
-    let mut camps = camps.into_iter();
-    let Camp { outputs, mut trials } = camps.next().unwrap_or(Camp { outputs: Outputs::new(), trials: Vec::new() });
-    for camp in camps {
-        let reason = format!("its output differs: {}", difference(&outputs, &camp.outputs).unwrap_or_default());
+    let mut groups = groups.into_iter();
+    let OutputGroup { outputs, mut trials } =
+        groups.next().unwrap_or(OutputGroup { outputs: Outputs::new(), trials: Vec::new() });
+    for group in groups {
+        let reason = format!("its output differs: {}", difference(&outputs, &group.outputs).unwrap_or_default());
         dropped.extend(
-            camp.trials.into_iter().map(|trial| DroppedVariant { set: trial.variant.set, reason: reason.clone() }),
+            group.trials.into_iter().map(|trial| DroppedVariant { set: trial.variant.set, reason: reason.clone() }),
         );
     }
     trials.sort_by(|a, b| a.variant.seconds.total_cmp(&b.variant.seconds));

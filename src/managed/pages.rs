@@ -158,7 +158,7 @@ impl PageTable {
         let mut wanted: Vec<usize> = faults
             .iter()
             .copied()
-            .filter(|page| !self.pages[*page].stays_home(gpu) && !self.is_pinned(*page))
+            .filter(|page| !self.pages[*page].stays_home(gpu) && !self.throttle_fault(*page))
             .collect();
         for size in (1..=block_pages.ilog2()).map(|bits| 1 << bits) {
             let blocks = wanted.chunk_by(|a, b| a / size == b / size);
@@ -181,7 +181,7 @@ impl PageTable {
     }
 
     /// Counts a fault, and tells whether the page is thrashing and must stay in host memory.
-    fn is_pinned(&mut self, page: usize) -> bool {
+    fn throttle_fault(&mut self, page: usize) -> bool {
         let bounces = &mut self.pages[page].bounces;
         if *bounces >= BOUNCES {
             *bounces = if *bounces >= BOUNCES + PINNED_FAULTS { 0 } else { *bounces + 1 };

@@ -22,12 +22,12 @@ static REGISTRY: Mutex<Registry> =
 static RETURNED: Condvar = Condvar::new();
 
 struct Registry {
-    slots: BTreeMap<ManagedId, Slot>,
+    slots: BTreeMap<ManagedId, StoreEntry>,
     next_id: u64,
     busy_budgets: Vec<Arc<Budget>>,
 }
 
-struct Slot {
+struct StoreEntry {
     custody: Custody,
     /// What its slabs count against, if not the budget of the GPU that they are on.
     own_budget: Option<Arc<Budget>>,
@@ -59,7 +59,9 @@ pub(super) fn insert(store: Store, own_budget: Option<Arc<Budget>>) -> ManagedId
     let mut registry = REGISTRY.lock();
     let id = ManagedId(registry.next_id);
     registry.next_id += 1;
-    registry.slots.insert(id, Slot { custody: Custody::Idle(Box::new(store)), own_budget, tasks: Arc::default() });
+    registry
+        .slots
+        .insert(id, StoreEntry { custody: Custody::Idle(Box::new(store)), own_budget, tasks: Arc::default() });
     id
 }
 
@@ -167,7 +169,7 @@ pub(super) fn check_out_victim<R: Ord + Copy>(
             return Ok(Some(registry.take(id, briefly)));
         }
         let is_due_back =
-            |slot: &Slot| matches!(&slot.custody, Custody::Out(Borrower::Brief(gpus)) if gpus.contains(gpu));
+            |slot: &StoreEntry| matches!(&slot.custody, Custody::Out(Borrower::Brief(gpus)) if gpus.contains(gpu));
         if rival.is_some() || !registry.slots.values().any(is_due_back) {
             return Ok(None);
         }

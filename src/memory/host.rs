@@ -13,13 +13,13 @@ use wgpu::{BufferUsages, WriteOnly};
 use super::cap::{Allowance, Lease, pinnable_bytes};
 use super::identity::Identity;
 use super::kinds::{MemoryKind, USAGE};
-use super::registry::Registry;
+use super::registry::AddressMap;
 use super::transfer::{self, Download};
 use crate::gpu::host::{self, Pages};
 use crate::gpu::{AccessKind, ActivityKind, BufferOffset, Gpu, Result, Tracker};
 
 /// Every host allocation, by its addresses.
-pub(super) static HOST_MEMORIES: Registry<HostMemory> = Registry::new();
+pub(super) static HOST_MEMORIES: AddressMap<HostMemory> = AddressMap::new();
 
 /// Counts the requests for imports, to tell which was used longest ago.
 static IMPORT_REQUESTS: AtomicU64 = AtomicU64::new(0);

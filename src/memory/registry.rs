@@ -6,9 +6,9 @@ use std::sync::{Arc, Weak};
 use parking_lot::RwLock;
 
 /// Allocations by start address, with their lengths.
-pub(super) struct Registry<T>(RwLock<BTreeMap<usize, (usize, Weak<T>)>>);
+pub(super) struct AddressMap<T>(RwLock<BTreeMap<usize, (usize, Weak<T>)>>);
 
-impl<T> Registry<T> {
+impl<T> AddressMap<T> {
     pub(super) const fn new() -> Self {
         Self(RwLock::new(BTreeMap::new()))
     }

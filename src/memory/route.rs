@@ -12,7 +12,7 @@ use super::host::{HOST_MEMORIES, HostMemory};
 use super::image::Image;
 use super::kinds::MemoryKind;
 use super::region::{Memory, Region};
-use super::rows::{Way, copy_rows};
+use super::rows::{CopyDirection, copy_rows};
 use super::transfer::{self, Download, WORD_BYTES};
 use crate::gpu::{
     AccessKind, ActivityKind, BufferOffset, Error, Gpu, MAX_BATCHED_BYTES, Result, Submission, TaskList, host,
@@ -347,7 +347,7 @@ fn can_exchange(image: &Image, end: &DeviceEnd) -> bool {
         && image.bytes().is_multiple_of(WORD_BYTES)
 }
 
-fn exchange(image: &Image, end: &DeviceEnd, way: Way) -> Result<Route> {
+fn exchange(image: &Image, end: &DeviceEnd, way: CopyDirection) -> Result<Route> {
     let copy = || copy_rows(image, end.start(), way);
     image.gpu.span(ActivityKind::DeviceToDevice, "texture", image.bytes(), copy).map(|()| Route::OnDevice)
 }
@@ -355,21 +355,21 @@ fn exchange(image: &Image, end: &DeviceEnd, way: Way) -> Result<Route> {
 fn from_texture(image: &Image, target: WriteEnd<'_>) -> Result<Route> {
     image.check_readable()?;
     if let Some(end) = target.on_device().filter(|end| can_exchange(image, end)) {
-        return exchange(image, &end, Way::OutOfTexture);
+        return exchange(image, &end, CopyDirection::OutOfTexture);
     }
     let scratch = DeviceEnd::allocate(&image.gpu, image.bytes())?;
-    exchange(image, &scratch, Way::OutOfTexture)?;
+    exchange(image, &scratch, CopyDirection::OutOfTexture)?;
     between(ReadEnd::Region(scratch.region(image.bytes())), target)
 }
 
 fn to_texture(source: ReadEnd<'_>, image: &Image) -> Result<Route> {
     image.check_copyable()?;
     if let Some(end) = source.on_device().filter(|end| can_exchange(image, end)) {
-        return exchange(image, &end, Way::IntoTexture);
+        return exchange(image, &end, CopyDirection::IntoTexture);
     }
     let scratch = DeviceEnd::allocate(&image.gpu, image.bytes())?;
     let route = between(source, WriteEnd::Region(scratch.region(image.bytes())))?;
-    exchange(image, &scratch, Way::IntoTexture)?;
+    exchange(image, &scratch, CopyDirection::IntoTexture)?;
     Ok(route)
 }
 

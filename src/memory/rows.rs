@@ -16,7 +16,7 @@ const BAND_BYTES: u32 = 16 * MIB as u32;
 const GROUP_BYTES: u32 = 128 * 4;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Way {
+pub(super) enum CopyDirection {
     IntoTexture,
     OutOfTexture,
 }
@@ -25,16 +25,16 @@ fn row_bytes(image: &Image) -> u32 {
     image.texture.width() * image.texel_bytes
 }
 
-fn accesses<'a>(image: &'a Image, linear: BufferOffset<'a>, way: Way) -> [Access<'a>; 2] {
+fn accesses<'a>(image: &'a Image, linear: BufferOffset<'a>, way: CopyDirection) -> [Access<'a>; 2] {
     let [of_image, of_buffer] = match way {
-        Way::IntoTexture => [AccessKind::Overwrite, AccessKind::Read],
-        Way::OutOfTexture => [AccessKind::Read, AccessKind::Overwrite],
+        CopyDirection::IntoTexture => [AccessKind::Overwrite, AccessKind::Read],
+        CopyDirection::OutOfTexture => [AccessKind::Read, AccessKind::Overwrite],
     };
     [image.tracker.access(FIRST_LEVEL, of_image), linear.access(image.bytes(), of_buffer)]
 }
 
 /// Queues the copy. `linear` must start on a word, and have room to end on one.
-pub(super) fn copy_rows(image: &Image, linear: BufferOffset<'_>, way: Way) -> Result<()> {
+pub(super) fn copy_rows(image: &Image, linear: BufferOffset<'_>, way: CopyDirection) -> Result<()> {
     let [_, height, depth] = image.size();
     let rows = height * depth;
     if !row_bytes(image).is_multiple_of(wgpu::COPY_BYTES_PER_ROW_ALIGNMENT) {
@@ -53,7 +53,7 @@ fn encode_rows(
     rows: Range<u32>,
     (buffer, offset_bytes): (&wgpu::Buffer, u64),
     pitch: u32,
-    way: Way,
+    way: CopyDirection,
 ) {
     let [width, height, _] = image.size();
     let mut row = rows.start;
@@ -72,15 +72,15 @@ fn encode_rows(
         };
         let bytes = wgpu::TexelCopyBufferInfo { buffer, layout };
         match way {
-            Way::IntoTexture => encoder.copy_buffer_to_texture(bytes, texels, extent),
-            Way::OutOfTexture => encoder.copy_texture_to_buffer(texels, bytes, extent),
+            CopyDirection::IntoTexture => encoder.copy_buffer_to_texture(bytes, texels, extent),
+            CopyDirection::OutOfTexture => encoder.copy_texture_to_buffer(texels, bytes, extent),
         }
         row += extent.height * extent.depth_or_array_layers;
     }
 }
 
 /// A kernel adds or removes the padding, a band of rows at a time.
-fn copy_through_padding(image: &Image, linear: BufferOffset<'_>, rows: u32, way: Way) -> Result<()> {
+fn copy_through_padding(image: &Image, linear: BufferOffset<'_>, rows: u32, way: CopyDirection) -> Result<()> {
     let gpu = &image.gpu;
     let row_bytes = row_bytes(image);
     let pitch = row_bytes.next_multiple_of(PLACEMENT_BYTES);
@@ -91,8 +91,8 @@ fn copy_through_padding(image: &Image, linear: BufferOffset<'_>, rows: u32, way:
     let packed = gpu.create_buffer((band_rows * row_bytes).into(), usage)?;
     let padded = gpu.create_buffer((band_rows * pitch).into(), usage)?;
     let [(source, source_pitch), (goal, goal_pitch)] = match way {
-        Way::IntoTexture => [(&packed, row_bytes), (&padded, pitch)],
-        Way::OutOfTexture => [(&padded, pitch), (&packed, row_bytes)],
+        CopyDirection::IntoTexture => [(&packed, row_bytes), (&padded, pitch)],
+        CopyDirection::OutOfTexture => [(&padded, pitch), (&packed, row_bytes)],
     };
     let pipeline = gpu.builtin(Builtin::Repitch)?;
 
@@ -111,12 +111,12 @@ fn copy_through_padding(image: &Image, linear: BufferOffset<'_>, rows: u32, way:
             encode_rows(image, encoder, first..first + count, (&padded, 0), pitch, way);
         };
         gpu.submit(&accesses(image, linear, way), |encoder| match way {
-            Way::IntoTexture => {
+            CopyDirection::IntoTexture => {
                 encoder.copy_buffer_to_buffer(linear.buffer, offset, &packed, 0, bytes);
                 repitch(encoder);
                 copy_band(encoder);
             }
-            Way::OutOfTexture => {
+            CopyDirection::OutOfTexture => {
                 copy_band(encoder);
                 repitch(encoder);
                 encoder.copy_buffer_to_buffer(&packed, 0, linear.buffer, offset, bytes);

@@ -80,7 +80,7 @@ impl Traffic {
 }
 
 /// The updates that take turns on each line, and the site of the last.
-pub(super) type Contention = FastHashMap<u32, (f64, usize)>;
+pub(super) type UpdatesByLine = FastHashMap<u32, (f64, usize)>;
 
 pub(super) struct Hierarchy<'a> {
     model: &'a GpuModel,

@@ -21,7 +21,7 @@ pub(super) struct Setup<'a> {
 }
 
 /// Memory for workgroups to run on, which is a copy only if what they write can matter.
-pub(super) struct Runner<'a> {
+pub(super) struct WorkgroupRunner<'a> {
     setup: &'a Setup<'a>,
     resources: Resources,
     most_iterations: &'a [u64],
@@ -65,13 +65,13 @@ impl<'a> Setup<'a> {
     }
 
     /// `most_iterations` is by loop, or empty.
-    pub(super) fn runner(&'a self, most_iterations: &'a [u64]) -> Result<Runner<'a>> {
+    pub(super) fn runner(&'a self, most_iterations: &'a [u64]) -> Result<WorkgroupRunner<'a>> {
         let written = if self.program.is_steered_by_outputs { self.program.written_memories() } else { Vec::new() };
-        Ok(Runner { setup: self, resources: self.inputs.fork(&written)?, most_iterations })
+        Ok(WorkgroupRunner { setup: self, resources: self.inputs.fork(&written)?, most_iterations })
     }
 }
 
-impl Runner<'_> {
+impl WorkgroupRunner<'_> {
     /// Runs each of `groups` under an observer of its own. Gives the observers, each with its workgroup's work.
     pub(super) fn run<O: Observer + Send>(&self, groups: &[u64], new: impl Fn() -> O + Sync) -> Result<Vec<(O, u64)>> {
         let Setup { program, a_group, .. } = self.setup;

@@ -7,10 +7,10 @@ use std::collections::VecDeque;
 
 use super::census::Census;
 use super::demand::CacheState;
-use super::hierarchy::{Contention, Hierarchy, Traffic};
+use super::hierarchy::{Hierarchy, Traffic, UpdatesByLine};
 use super::requests::{CacheLine, MemoryMap};
 use super::sampling::{SamplingPlan, WANTED_WAVES};
-use super::setup::{Runner, Setup};
+use super::setup::{Setup, WorkgroupRunner};
 use super::trace::{Recorder, Trace, TraceEvent, is_cached};
 use crate::emulate::{MemorySpace, Op};
 use crate::gpu::Result;
@@ -68,7 +68,7 @@ struct Running {
 struct Phase {
     /// By site, and then by load that is waited for.
     traffic: Vec<Traffic>,
-    contention: Contention,
+    contention: UpdatesByLine,
     groups: u64,
 }
 
@@ -77,7 +77,7 @@ struct Replay<'a, 'm> {
     setup: &'a Setup<'a>,
     memory: &'a MemoryMap<'a>,
     plan: &'a SamplingPlan,
-    runner: Runner<'a>,
+    runner: WorkgroupRunner<'a>,
     caches: &'a mut Hierarchy<'m>,
     /// Traces that have been recorded, for the next workgroups to start.
     waiting: VecDeque<Trace>,
@@ -129,7 +129,7 @@ impl<'a, 'm> Replay<'a, 'm> {
         caches: &'a mut Hierarchy<'m>,
     ) -> Result<Self> {
         let traffic = vec![Traffic::default(); setup.program.sites.len() + setup.code.awaited.len()];
-        let phase = Phase { traffic, contention: Contention::default(), groups: 0 };
+        let phase = Phase { traffic, contention: UpdatesByLine::default(), groups: 0 };
         let wave = setup.wave();
         // One whole wave is worth twice the time.
         let affordable = plan.affordable_groups.max(wave.min(plan.affordable_groups.saturating_mul(2)));

@@ -3,7 +3,7 @@
 use naga::{Barrier, Span};
 
 use super::checks::barriers::Divergences;
-use super::checks::bounds::Strays;
+use super::checks::bounds::OutOfBoundsAccesses;
 use super::checks::hazards::Taints;
 use super::checks::races::{LaunchRecords, RaceDetector, Races, Watch};
 use super::checks::uninitialized::{EarlyReads, WriteTracker};
@@ -17,7 +17,7 @@ pub(super) struct Evidence {
     /// By site.
     pub(super) tallies: Vec<Tally>,
     pub(super) races: Races,
-    pub(super) strays: Strays,
+    pub(super) out_of_bounds: OutOfBoundsAccesses,
     pub(super) divergences: Divergences,
     pub(super) early_reads: EarlyReads,
     pub(super) taints: Taints,
@@ -35,7 +35,7 @@ impl Evidence {
         self.tallies.resize(later.tallies.len(), Tally::default());
         self.tallies.iter_mut().zip(later.tallies).for_each(|(tally, later)| tally.merge(later));
         self.races.merge(later.races);
-        self.strays.merge(later.strays);
+        self.out_of_bounds.merge(later.out_of_bounds);
         self.divergences.merge(later.divergences);
         self.early_reads.merge(later.early_reads);
         self.taints.merge(later.taints);
@@ -106,7 +106,7 @@ impl Observer for Observing<'_, '_> {
     }
 
     fn out_of_bounds(&mut self, access: OutOfBounds) {
-        self.analysis.evidence.strays.add(self.analysis.group, access);
+        self.analysis.evidence.out_of_bounds.add(self.analysis.group, access);
     }
 
     fn barrier(&mut self, orders: Barrier, span: Span, arrived: &Mask) {

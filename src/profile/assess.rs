@@ -190,7 +190,7 @@ fn findings(subject: &Subject<'_>, survey: &Survey, is_captured: bool) -> Vec<Fi
     let evidence = &survey.evidence;
     let mut findings = races::findings(subject, &evidence.races);
     findings.extend(evidence.early_reads.findings(subject, &findings));
-    findings.extend(evidence.strays.findings(subject));
+    findings.extend(evidence.out_of_bounds.findings(subject));
     findings.extend(evidence.divergences.findings(subject));
     findings.extend(evidence.taints.findings(subject));
     findings.extend(portability::findings(subject, &evidence.divergences));

@@ -59,12 +59,12 @@ fn exposure(id: &str, estimate: &Estimate) -> Exposure {
 
 /// The adapter's kind, and the tuning if that is another's.
 #[derive(Clone, Copy)]
-struct Taken {
+struct Tunings {
     own: Tuning,
     used: Tuning,
 }
 
-impl Taken {
+impl Tunings {
     fn on(adapter: &AdapterInfo, tuning: Option<Tuning>) -> Self {
         Self { own: Tuning::of(adapter.kind), used: Tuning::recorded(tuning, adapter) }
     }
@@ -106,7 +106,7 @@ fn exact(id: String, unit: &str, value: f64, better: Better, conditions: &str) -
 fn of_map(map: &Map) -> Vec<Figure> {
     // Vendors number their caches differently, and have different numbers of them.
     let ends = [("first", map.levels.first_cache()), ("last", map.levels.last_cache())];
-    let taken = Taken::on(&map.adapter, map.tuning);
+    let tunings = Tunings::on(&map.adapter, map.tuning);
     let ends = ends.into_iter().filter_map(|(end, cache)| Some((end, cache?)));
     let mut figures = Vec::new();
     for (end, cache) in ends {
@@ -116,7 +116,7 @@ fn of_map(map: &Map) -> Vec<Figure> {
         let measured =
             ["latency", "bandwidth"].into_iter().filter_map(|what| Some((what, map.measurement(&cache.id(what))?)));
         figures.extend(
-            measured.map(|(what, m)| taken.timed(&format!("cache.{end}.{what}"), &m.unit, &m.estimate, &method)),
+            measured.map(|(what, m)| tunings.timed(&format!("cache.{end}.{what}"), &m.unit, &m.estimate, &method)),
         );
     }
     for m in map.measurements.iter().filter(|m| !m.id.starts_with("cache.")) {
@@ -126,7 +126,7 @@ fn of_map(map: &Map) -> Vec<Figure> {
             None if METHOD_MATTERS.iter().any(|group| m.id.starts_with(group)) => m.method.clone().unwrap_or_default(),
             None => String::new(),
         };
-        figures.push(taken.timed(&m.id, &m.unit, &m.estimate, &method));
+        figures.push(tunings.timed(&m.id, &m.unit, &m.estimate, &method));
     }
     let facts = map.conclusions.iter().filter(|conclusion| {
         !["x", "share"].contains(&conclusion.unit.as_str()) && !conclusion.id.ends_with(".private")
@@ -179,7 +179,7 @@ pub(super) fn of(report: &Report) -> Option<(&AdapterInfo, Vec<Figure>)> {
         Report::Probe(map) => Some((&map.adapter, of_map(map))),
         Report::Run(run) => Some((
             &run.adapter,
-            vec![Taken::on(&run.adapter, run.tuning).timed(
+            vec![Tunings::on(&run.adapter, run.tuning).timed(
                 "kernel",
                 "s",
                 &Estimate { value: run.kernel_seconds, ..run.kernel },

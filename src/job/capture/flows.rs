@@ -16,7 +16,7 @@ const LEAST_OVERSIZE_FACTOR: u64 = 8;
 const LEAST_UNUSED_BYTES: u64 = 1 << 20;
 
 /// How far into one binding of one buffer the checked dispatches went.
-pub(super) struct Reach {
+pub(super) struct UsedRange {
     kernel: usize,
     variable: String,
     bound_bytes: u64,
@@ -25,10 +25,15 @@ pub(super) struct Reach {
 }
 
 /// By resource and offset.
-type Reaches = HashMap<(u64, u64), Reach>;
+type UsedRanges = HashMap<(u64, u64), UsedRange>;
 
-impl Reach {
-    pub(super) fn note_all(capture: &Capture, index: usize, assessment: &Assessment, all: &mut Reaches) -> Result<()> {
+impl UsedRange {
+    pub(super) fn note_all(
+        capture: &Capture,
+        index: usize,
+        assessment: &Assessment,
+        all: &mut UsedRanges,
+    ) -> Result<()> {
         let kernel = capture.manifest.kernel_of(index);
         for variable in &capture.kernels[kernel].parsed()?.entry.variables {
             let Some(binding) = capture.manifest.dispatches[index].binding_of(variable) else { continue };
@@ -51,10 +56,10 @@ impl Reach {
 }
 
 impl Capture {
-    pub(super) fn find_oversized_bindings(&self, reaches: &Reaches, whole: &mut ProgramAssessment) {
+    pub(super) fn find_oversized_bindings(&self, used_ranges: &UsedRanges, whole: &mut ProgramAssessment) {
         // By kernel and variable, the worst: bytes bound and used.
         let mut oversized = BTreeMap::new();
-        for Reach { kernel, variable, bound_bytes, used_bytes } in reaches.values() {
+        for UsedRange { kernel, variable, bound_bytes, used_bytes } in used_ranges.values() {
             let Some(used_bytes) = used_bytes.filter(|bytes| *bytes > 0) else { continue };
             if *bound_bytes >= LEAST_OVERSIZE_FACTOR * used_bytes && bound_bytes - used_bytes >= LEAST_UNUSED_BYTES {
                 let worst = oversized.entry((*kernel, variable)).or_insert((0, 0));

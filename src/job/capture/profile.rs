@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::Capture;
-use super::flows::Reach;
+use super::flows::UsedRange;
 use super::replay::is_fatal;
 use crate::gpu::Gpu;
 use crate::job::{Job, JobError};
@@ -38,13 +38,13 @@ impl Capture {
             whole.add_kernel(&kernel.name, &kernel.file, calls.calls);
         }
         let weights = self.weights();
-        let mut reaches = HashMap::new();
+        let mut used_ranges = HashMap::new();
         for index in dispatches {
             progress();
             let kernel = &self.kernels[self.manifest.kernel_of(index)];
             match self.job_at(index).and_then(|job| assess(&job, gpu, &options, is_timed)) {
                 Ok(assessment) => {
-                    Reach::note_all(self, index, &assessment, &mut reaches)?;
+                    UsedRange::note_all(self, index, &assessment, &mut used_ranges)?;
                     whole.add_dispatch(&kernel.name, assessment, weights[self.manifest.dispatches[index].kind]);
                 }
                 Err(error) if is_fatal(&error) => return Err(error),
@@ -68,7 +68,7 @@ impl Capture {
             whole.add_gap(&first.name, message, Some(HOW_TO_GET_LINES));
         }
         self.find_unused_results(&mut whole);
-        self.find_oversized_bindings(&reaches, &mut whole);
+        self.find_oversized_bindings(&used_ranges, &mut whole);
         Ok(whole.conclude(&options))
     }
 }

@@ -12,9 +12,9 @@ const NEAR_WRAP: i64 = 1 << 16;
 
 /// By site and whether a `select` discards the value: the first case, with its workgroup.
 #[derive(Default)]
-pub(in crate::profile) struct Strays(BTreeMap<(usize, bool), (u64, OutOfBounds)>);
+pub(in crate::profile) struct OutOfBoundsAccesses(BTreeMap<(usize, bool), (u64, OutOfBounds)>);
 
-impl Strays {
+impl OutOfBoundsAccesses {
     pub(in crate::profile) fn add(&mut self, group: u64, access: OutOfBounds) {
         let entry = self.0.entry((access.site, access.is_discarded));
         entry.and_modify(|(_, first)| first.count += access.count).or_insert((group, access));

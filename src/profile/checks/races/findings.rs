@@ -10,7 +10,7 @@ pub(in crate::profile) fn findings(subject: &Subject<'_>, races: &Races) -> Vec<
     races.0.iter().map(|(key, race)| finding(subject, *key, race)).collect()
 }
 
-fn deed(subject: &Subject<'_>, party: Party, is_between_workgroups: bool) -> String {
+fn describe_access(subject: &Subject<'_>, party: Party, is_between_workgroups: bool) -> String {
     let (site, _) = subject.site(party.site);
     let verb = match (site.op, site.atomic_role) {
         (Op::Load, _) | (_, Some(AtomicRole::Peek)) => "read",
@@ -73,7 +73,7 @@ fn finding(subject: &Subject<'_>, key: RaceKey, race: &Race) -> Finding {
         }
         (Clash::Race, _) => (Rule::Race, Severity::Error, unordered),
     };
-    let [first, second] = race.parties.map(|party| deed(subject, party, key.is_between_workgroups));
+    let [first, second] = race.parties.map(|party| describe_access(subject, party, key.is_between_workgroups));
     let element = subject.element(sites[1], race.offset_bytes);
     let message =
         format!("`{element}` is {first} and {second}, {cause}{}{}", again(race.count), subject.caveat(&sites, false));
