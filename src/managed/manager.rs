@@ -76,9 +76,17 @@ impl Gpu {
     /// Changes the budget, and evicts pages until it holds.
     pub fn set_managed_budget(&self, bytes: u64) -> Result<()> {
         self.wait_for_backlog()?;
-        let mut manager = PageManager::new(self, &[])?;
-        self.managed_budget().set_limit(bytes);
-        manager.make_room(0).map(drop)
+        loop {
+            let mut manager = PageManager::new(self, &[])?;
+            self.managed_budget().set_limit(bytes);
+            manager.make_room(0)?;
+            if self.managed_budget().used_bytes() <= bytes {
+                return Ok(());
+            }
+            // The rest is of arrays that a launch on another GPU has. With no turn held, that can be waited for.
+            drop(manager);
+            registry::wait_if_any_is_out(self.timeout())?;
+        }
     }
 
     /// The device memory that managed buffers hold on this GPU now.

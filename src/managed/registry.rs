@@ -134,6 +134,15 @@ pub(super) fn check_out_at_once(id: ManagedId, timeout: Option<Duration>) -> Res
     Ok(registry.take(id, briefly))
 }
 
+/// Waits until some store is put back, unless all are there.
+pub(super) fn wait_if_any_is_out(timeout: Option<Duration>) -> Result<()> {
+    let mut registry = REGISTRY.lock();
+    if registry.slots.keys().all(|id| registry.is_idle(*id)) {
+        return Ok(());
+    }
+    wait_for_a_return(&mut registry, &Deadline::after(timeout))
+}
+
 /// The stores `ids`, which must differ, and their budget on `gpu`.
 pub(super) fn check_out_with_budget(gpu: &Gpu, ids: &[ManagedId]) -> Result<(BudgetTurn, Vec<Checkout>)> {
     ids.iter().try_for_each(|id| tasks_of(*id).wait(AccessKind::Write))?;

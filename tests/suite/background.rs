@@ -228,3 +228,21 @@ fn a_recorded_launch_sees_what_a_deferred_one_wrote_to_a_texture() {
     gpu.queue().submit([encoder.finish()]);
     assert_eq!(out.to_vec().unwrap(), [1.0]);
 }
+
+#[test]
+fn a_lower_budget_holds_at_once_while_another_gpu_has_the_array() {
+    let [first, second] = [(); 2].map(|()| open(Tuning::Discrete, true));
+    let x = oversubscribed(&second);
+    x.advise(.., gpumem::Advice::ReadMostly(true)).unwrap();
+    x.prefetch(.., gpumem::Location::Gpu(&first)).unwrap();
+    assert!(first.managed_bytes() > 0);
+    let saxpy = second.kernel(SAXPY).unwrap();
+    let mut y = second.alloc::<f32>(LEN).unwrap();
+    let mut out = second.mapped(8).unwrap();
+    keep_busy(&second, &mut out);
+    saxpy.launch().value("a", 2.0_f32).bind("x", &x).bind("y", &mut y).threads(LEN).run().unwrap();
+    // Time for the launch's thread to take the array.
+    std::thread::sleep(std::time::Duration::from_millis(20));
+    first.set_managed_budget(0).unwrap();
+    assert_eq!(first.managed_bytes(), 0);
+}
