@@ -15,6 +15,9 @@ const MOST_COLUMNS: usize = 3;
 /// As wide as a figure with its unit.
 const LONGEST_COLUMN_NAME: usize = 12;
 
+const TERMS: &str = "Ratio is a figure over that of the first result. A change is unclear where noise or another method \
+    could explain it. A figure differs where neither more nor less is better.";
+
 impl Row {
     fn shown(&self, value: Option<f64>) -> String {
         value.map_or("–".into(), |value| {
@@ -121,7 +124,11 @@ impl Comparison {
     fn parts_in(&self, columns: usize) -> Vec<Part> {
         let count = self.results.len();
         let baseline = if self.is_fleet { "their median" } else { "the first" };
-        let mut parts = vec![Part::Title(format!("{count} results, against {baseline}"))];
+        let title = match &self.results[..] {
+            [first, second] => format!("{} against {}", second.name, first.name),
+            _ => format!("{count} results, against {baseline}"),
+        };
+        let mut parts = vec![Part::Title(title)];
         if self.is_fleet || count > super::compare::MOST_SIDE_BY_SIDE {
             parts.extend(
                 self.results.first().filter(|_| self.is_fleet).map(|first| Part::Note(first.adapter.to_string())),
@@ -137,6 +144,7 @@ impl Comparison {
                 .map(|(result, number)| [format!("#{number}"), result.name.clone(), result.adapter.to_string()]);
             parts.push(table(&["", "Result", "Adapter"], 3, named));
             parts.extend(Vec::from_iter(1..count).chunks(columns - 1).map(|others| self.side_by_side(others)));
+            parts.push(Part::Note(TERMS.into()));
         }
         let mut flags: Vec<(&str, Vec<&str>)> = Vec::new();
         for (row, flag) in self.rows.iter().filter_map(|row| Some((row, row.flag.as_deref()?))) {
@@ -185,8 +193,11 @@ impl Describe for Comparison {
     }
 
     fn page(&self) -> Vec<Part> {
-        let maps =
-            Vec::from_iter(self.results.iter().filter_map(|result| Some((result.name.as_str(), result.map.as_ref()?))));
+        let names = Vec::from_iter(
+            (0..self.results.len().min(super::compare::MOST_SIDE_BY_SIDE)).map(|result| self.column_name(result)),
+        );
+        let named = names.iter().zip(&self.results);
+        let maps = Vec::from_iter(named.filter_map(|(name, result)| Some((name.as_str(), result.map.as_ref()?))));
         let charts = super::curves::charts(&maps).into_iter().map(Part::Chart);
         let heading = (!maps.is_empty()).then(|| Part::Heading("Curves".into()));
         let mut parts = self.parts_in(usize::MAX);

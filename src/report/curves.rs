@@ -192,6 +192,8 @@ pub(super) fn charts(maps: &[(&str, &Map)]) -> Vec<Chart> {
         });
         charts[index].1.lines.push(line(label, curve));
     }
+    // One point is no curve, and is shown as a figure.
+    charts.retain(|(_, chart)| chart.lines.iter().any(|line| line.points.len() > 1));
     charts.sort_by_key(|((place, _), _)| *place);
     charts.into_iter().map(|(_, chart)| chart).collect()
 }

@@ -4,14 +4,13 @@ use serde_json::json;
 
 use super::advice::{advice, disturbance};
 use super::csv::Tidy;
-use super::document::{Describe, Part, figure, foreign_tuning, table, word};
+use super::document::{Describe, Part, Tone, figure, foreign_tuning, table, word};
 use super::levels::MEDIUM_CONFIDENCE;
 use crate::hardware::{Bytes, Tier, significant};
 use crate::probe::{Conclusion, Estimate, Map, Measurement};
 
 pub(super) const CACHE: &str = "Cache";
 const UNKNOWN: &str = "unknown";
-const CURVE_TITLE: &str = "Latency against working set";
 
 /// One level of the hierarchy, as it is shown. What was not measured is empty.
 #[derive(Clone, Debug)]
@@ -23,61 +22,78 @@ pub(super) struct Rung {
     pub(super) bandwidth: String,
 }
 
+const TERMS: &str = "Latency is the wait for one load, and rate is what the whole GPU moves. An SM is one of its cores. \
+    A size with ~ is uncertain.";
+
+/// What it is of, and any doubt about it.
+fn opening(map: &Map) -> Vec<Part> {
+    let facts = format!("{}, {} run of {:.1} s", map.adapter.driver, word(map.effort), map.seconds);
+    let mut parts = vec![Part::Title(map.adapter.to_string()), Part::Note(facts.trim_start_matches(", ").into())];
+    let warning = |text: &str| Part::Verdict(Tone::Fair, text.into());
+    if map.simulated {
+        parts.push(warning("Simulated: every time is a model's prediction, and nothing was measured."));
+    }
+    parts.extend(foreign_tuning(map.tuning(), &map.adapter));
+    if map.partial {
+        parts.push(warning("Partial result: not every probe finished."));
+    }
+    parts.extend(disturbance(map).as_deref().map(warning));
+    parts
+}
+
+fn footnotes(map: &Map) -> Vec<Part> {
+    let mut parts = Vec::new();
+    if ["constant.latency", "texture.latency"].iter().any(|id| map.measurement(id).is_some()) {
+        parts.push(Part::Note("The figures of constant and texture memory are those of their caches.".into()));
+    }
+    if map.tuning().runs_on_cpu() {
+        let note = "This is a software adapter, so the levels are the CPU's. * marks a figure that is bound by instruction issue, not memory.";
+        parts.push(Part::Note(note.into()));
+    }
+    parts
+}
+
+/// What the figures mean, and which are lacking.
+fn closing(map: &Map) -> Vec<Part> {
+    let mut parts = vec![Part::Bullets(advice(map))];
+    let mut skipped: Vec<_> = map.skipped.iter().collect();
+    skipped.sort_by_key(|one| map.skipped.iter().position(|first| first.reason == one.reason));
+    parts.extend(skipped.chunk_by(|a, b| a.reason == b.reason).map(|same| {
+        let ids: Vec<&str> = same.iter().map(|skipped| skipped.id.as_str()).collect();
+        Part::Note(format!("Skipped {}: {}.", ids.join(", "), same[0].reason))
+    }));
+    parts
+}
+
 impl Describe for Map {
     /// The ladder from registers to the host link, the latency curve, and what they mean.
     fn parts(&self) -> Vec<Part> {
-        let facts = format!("{}, {} run of {:.1} s", self.adapter.driver, word(self.effort), self.seconds);
-        let mut parts = vec![Part::Title(self.adapter.to_string()), Part::Note(facts.trim_start_matches(", ").into())];
-        parts.extend(
-            self.simulated.then(|| {
-                Part::Heading("Simulated: every time is a model's prediction, and nothing was measured.".into())
-            }),
-        );
-        parts.extend(foreign_tuning(self.tuning(), &self.adapter));
-        parts.extend(self.partial.then(|| Part::Heading("Partial result: not every probe finished.".into())));
-        parts.extend(disturbance(self).map(Part::Heading));
         let row = |Rung { name, tier, size, latency, bandwidth }| {
             [name, tier.wgsl.into(), tier.scope.into(), size, latency, bandwidth]
         };
-        parts.push(table(
-            &["CUDA", "WGSL", "Scope", "Size", "Latency ", "Bandwidth "],
-            3,
-            rungs(self).into_iter().map(row),
-        ));
-        if ["constant", "texture"].iter().any(|group| self.measurement(&format!("{group}.latency")).is_some()) {
-            parts.push(Part::Note("The rows of constant and texture memory describe their caches.".into()));
-        }
-        if self.tuning().runs_on_cpu() {
-            let note = "This is a software adapter, so the levels are the CPU's. * marks a figure that is bound by instruction issue, not memory.";
-            parts.push(Part::Note(note.into()));
-        }
+        let mut parts = opening(self);
+        let header = ["CUDA", "WGSL", "Scope", "Size", "Latency ", "Bandwidth "];
+        parts.push(table(&header, 3, rungs(self).into_iter().map(row)));
+        parts.extend(footnotes(self));
         if let Some(curve) = self.curve("cache.latency") {
-            parts.push(Part::Heading(CURVE_TITLE.into()));
+            parts.push(Part::Heading("Latency against working set".into()));
             parts.push(Part::LatencyPlot {
                 points: curve.pairs(),
                 caches: self.levels.caches.clone(),
                 unit: curve.unit.clone(),
             });
         }
-        parts.push(Part::Bullets(advice(self)));
-        let mut skipped: Vec<_> = self.skipped.iter().collect();
-        skipped.sort_by_key(|one| self.skipped.iter().position(|first| first.reason == one.reason));
-        parts.extend(skipped.chunk_by(|a, b| a.reason == b.reason).map(|same| {
-            let ids: Vec<&str> = same.iter().map(|skipped| skipped.id.as_str()).collect();
-            Part::Note(format!("Skipped {}: {}.", ids.join(", "), same[0].reason))
-        }));
+        parts.extend(closing(self));
         parts
     }
 
     /// A diagram in place of the ladder, then every curve, and the details folded away.
     fn page(&self) -> Vec<Part> {
-        let mut parts = self.parts();
-        parts.retain(|part| {
-            !matches!(part, Part::LatencyPlot { .. }) && !matches!(part, Part::Heading(title) if title == CURVE_TITLE)
-        });
-        if let Some(ladder) = parts.iter_mut().find(|part| matches!(part, Part::Table(_))) {
-            *ladder = Part::Diagram(rungs(self));
-        }
+        let mut parts = opening(self);
+        parts.extend([Part::Diagram(rungs(self)), Part::Note(TERMS.into())]);
+        parts.extend(footnotes(self));
+        parts.push(Part::Heading("What the figures mean".into()));
+        parts.extend(closing(self));
         parts.push(Part::Heading("Curves".into()));
         parts.extend(super::curves::charts(&[("", self)]).into_iter().map(Part::Chart));
         let conclusion = |c: &Conclusion| {

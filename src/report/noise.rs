@@ -34,6 +34,7 @@ pub(super) fn assumed(tuning: Tuning, exposure: Exposure, estimate: &Estimate) -
     /// Half of an interval, in standard deviations of the figure.
     const INTERVAL_DEVIATIONS: f64 = 3.0;
     let between_runs = match (tuning.runs_on_cpu(), exposure, estimate.clock) {
+        (.., Clock::Simulated) => 0.0,
         // A lone sample with a yardstick is what was left once slower ones were set aside.
         _ if estimate.samples < 2 && estimate.yardstick_seconds.is_none() => f64::INFINITY,
         (true, Exposure::Cores, _) => 0.075,
@@ -42,7 +43,6 @@ pub(super) fn assumed(tuning: Tuning, exposure: Exposure, estimate: &Estimate) -
         (true, Exposure::Scheduler, _) => 0.3,
         (false, _, Clock::Gpu) => 0.01,
         (false, _, Clock::Wall) => 0.04,
-        (false, _, Clock::Simulated) => 0.0,
     };
     f64::hypot(between_runs, (spread(estimate) / INTERVAL_DEVIATIONS).min(MOST_FROM_INTERVAL))
 }

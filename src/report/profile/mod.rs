@@ -83,8 +83,12 @@ fn kernel_heading(kernel: &KernelSummary) -> String {
     let KernelSummary { name, workgroups_traced: traced, workgroups_launched: launched, .. } = kernel;
     let seconds = kernel.seconds.filter(|_| kernel.coverage.is_none());
     let time = seconds.map(|seconds| format!("{}, ", Seconds(seconds))).unwrap_or_default();
-    let coverage = if traced == launched { format!("all {launched}") } else { format!("{traced} of {launched}") };
-    format!("{name}: {time}{coverage} workgroups checked")
+    let coverage = match (traced, launched) {
+        (1, 1) => "its one workgroup".to_owned(),
+        _ if traced == launched => format!("all {launched} workgroups"),
+        _ => format!("{traced} of {launched} workgroups"),
+    };
+    format!("{name}: {time}{coverage} checked")
 }
 
 /// With `explains`, its terms are explained.
