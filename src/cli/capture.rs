@@ -12,6 +12,7 @@ use anyhow::{Result, bail, ensure};
 use super::job::seconds;
 use super::{BAD_INPUT_STATUS, INTERRUPTED_STATUS, interrupt, size, tell};
 use crate::capture::{Browser, Recorded, Selection, Target, record};
+use crate::gpu::{Gpu, Options};
 use crate::hardware::Bytes;
 use crate::job::Capture;
 use crate::job::files::{check_outputs, extension, is_stdout, save};
@@ -110,12 +111,12 @@ impl CaptureArguments {
         self.output.as_deref()
     }
 
-    fn target(&self, url: Option<String>, is_stdout_taken: bool) -> Result<Target> {
+    fn target(&self, url: Option<String>, device: &Options, is_stdout_taken: bool) -> Result<Target> {
         ensure!(url.is_some() || !self.has_browser_options(), "--window and --browser are for a URL");
         Ok(match (url, self.listen) {
             (Some(_), _) if self.has_target() => bail!("give a URL, a command or --listen, and only one"),
             (Some(url), _) => {
-                let is_software = crate::Gpu::open().ok().is_none_or(|gpu| gpu.tuning().runs_on_cpu());
+                let is_software = Gpu::open_with(device).ok().is_none_or(|gpu| gpu.tuning().runs_on_cpu());
                 let flags = self.browser_arg.clone();
                 let browser = Browser { path: self.browser.clone(), flags, has_window: self.window, is_software };
                 Target::Page { url, browser }
@@ -136,8 +137,15 @@ impl CaptureArguments {
         }
     }
 
-    pub fn record(&self, url: Option<String>, selection: &Selection, is_stdout_taken: bool) -> Result<Recorded> {
-        let target = self.target(url, is_stdout_taken)?;
+    /// A browser is started for the kind of adapter that `device` chooses.
+    pub fn record(
+        &self,
+        url: Option<String>,
+        selection: &Selection,
+        device: &Options,
+        is_stdout_taken: bool,
+    ) -> Result<Recorded> {
+        let target = self.target(url, device, is_stdout_taken)?;
         interrupt::deferring(|interrupted| record(&target, selection, self.seconds, interrupted, &tell))
     }
 }
@@ -219,7 +227,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         None => None,
     };
     let selection = arguments.recording.selection(arguments.kernel_name.as_deref());
-    let Recorded { file, ending, status } = arguments.recording.record(url, &selection, is_stdout(path))?;
+    let Recorded { file, ending, status } =
+        arguments.recording.record(url, &selection, &Options::default(), is_stdout(path))?;
     let capture = file.and_then(|file| keep(file, Some(path)));
     ProgramEnd { ending, status }.pass_on(capture.map(|capture| tell_contents(&capture)))
 }

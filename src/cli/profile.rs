@@ -117,7 +117,7 @@ impl Arguments {
         self.job.check_no_trace()?;
         let mut selection = self.recording.selection(self.job.choice.kernel_name.as_deref());
         selection.all |= self.exact;
-        self.recording.record(url, &selection, self.job.takes_stdout(None)).map(Some)
+        self.recording.record(url, &selection, &self.job.device.options(), self.job.takes_stdout(None)).map(Some)
     }
 
     fn recorded_capture(&self, file: File) -> Result<Capture> {

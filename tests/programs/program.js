@@ -85,7 +85,12 @@ export async function run(gpu, code) {
   pass.dispatchWorkgroups(1);
   use("overrun", { 4: { buffer: output }, 5: { buffer: spare } });
   pass.dispatchWorkgroupsIndirect(counts, 4);
-  use("shrink", { 4: { buffer: output }, 8: picture.createView({ mipLevelCount: 2.5 }), 9: sampler, 10: shrunk.createView() });
+  use("shrink", {
+    4: { buffer: output },
+    8: picture.createView({ mipLevelCount: 2.5 }),
+    9: sampler,
+    10: shrunk.createView(),
+  });
   pass.dispatchWorkgroups(1);
   pass.end();
   const results = device.createBuffer({ size: output.size, usage: BUFFER.MAP_READ | BUFFER.COPY_DST });

@@ -349,6 +349,18 @@ fn a_page_is_captured_with_its_frames_and_workers() {
 
 #[test]
 #[ignore = "needs Chromium"]
+fn a_browser_that_is_started_for_a_real_gpu_is_captured_too() {
+    let port = serve("<script type=module src=page.js></script>".into());
+    let folder = Folder::new();
+    let mut command = folder.command(&format!("profile http://127.0.0.1:{port} --tuning discrete -o capture.gpumem"));
+    // It stands in for the system's driver, as Mesa 22's lacks what Chromium needs.
+    let ran = Ran::from(command.env("VK_DRIVER_FILES", crate::support::SWIFTSHADER).output().unwrap());
+    assert_says(&ran.err, &[JAVASCRIPT_RESULT]);
+    assert_whole(&folder, 1);
+}
+
+#[test]
+#[ignore = "needs Chromium"]
 fn a_page_that_does_not_load_or_dispatch_gets_a_remedy() {
     let folder = Folder::new();
     let port = serve("<script>throw Error('oops')</script>".into());

@@ -154,7 +154,7 @@ fn missing_figures_are_not_called_the_same() {
         map("", 1.0, |map| {
             map["measurements"].as_array_mut().unwrap().retain(|m| m["id"].as_str().unwrap().starts_with(start));
             map["conclusions"] = json!([]);
-            map["levels"]["caches"] = json!([]);
+            map["caches"] = json!([]);
         })
     };
     let folder = Folder::new().with("all.json", only("")).with("g.json", only("global")).with("s.json", only("shared"));

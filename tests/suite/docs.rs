@@ -16,5 +16,5 @@ fn commands_print_what_the_docs_show() {
             commands += 1;
         }
     }
-    assert!(commands >= 5);
+    assert!(commands >= 15);
 }

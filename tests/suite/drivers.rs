@@ -46,7 +46,7 @@ fn each_command(environment: &[(&str, &str)], adapter: &str) {
 #[test]
 #[ignore = "needs Debian's Chromium"]
 fn swiftshader() {
-    let manifest = "/usr/lib/chromium/vk_swiftshader_icd.json";
+    let manifest = crate::support::SWIFTSHADER;
     let environment = [("VK_DRIVER_FILES", manifest), ("VK_ICD_FILENAMES", manifest), ("WGPU_BACKEND", "vulkan")];
     each_command(&environment, "SwiftShader");
     crate::emulator::agrees_with(&environment);

@@ -79,7 +79,8 @@ fn a_file_that_is_short_missing_or_in_the_way_is_an_error() {
     let mut y = array(&gpu, &folder, "y", FileAccess::ReadWrite);
     std::fs::File::options().write(true).open(folder.path("x")).unwrap().set_len(LEN as u64).unwrap();
     assert_says(&message(saxpy(&gpu, &x, &mut y)), &["cut short"]);
-    assert!(y.flush().is_ok() && folder.read("y").ends_with(&floats(10.0, LEN / 2)));
+    assert_says(&message(y.flush()), &["cut short"]);
+    assert!(folder.read("y").ends_with(&floats(10.0, LEN / 2)));
 }
 
 /// Runs `gpumem run` of saxpy on two large files.

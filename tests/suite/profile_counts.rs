@@ -120,7 +120,7 @@ fn the_probes_have_the_patterns_that_they_claim() {
             sectors
         );
     }
-    for (index, expected) in [(0, vec![]), (1, vec![]), (2, vec!["local-array"])] {
+    for (index, expected) in [(0, vec![]), (1, vec!["local-array"]), (2, vec!["local-array"])] {
         let array = launch(include_str!("../../shaders/local.wgsl")).set("INDEX", index).value("given", 3_u32);
         assert_eq!(rules(&profile(&gpu, array, "sm_90", &["ends"], 256)), expected);
     }

@@ -6,6 +6,9 @@ use gpumem::{Argument, Gpu, Launch, Options, Tuning};
 
 pub const SAXPY: &str = include_str!("../../examples/saxpy.wgsl");
 
+/// The manifest of the Vulkan driver that comes with Debian's Chromium.
+pub const SWIFTSHADER: &str = "/usr/lib/chromium/vk_swiftshader_icd.json";
+
 /// Loops `turns` times in each invocation, then writes how often it did.
 pub const COUNT: &str = "
 @group(0) @binding(0) var<uniform> turns: u32;

@@ -107,7 +107,16 @@ class Selector {
     if (!kind) {
       if (kernel.announcement) this.stream.emit(kernel.announcement, [this.stream.encoder.encode(kernel.shader.code)]);
       kernel.announcement = null;
-      kind = { id: this.stream.newId(), kernel, isIndirect, calls: 0, isKept: false, tries: 0, lastTry: 0, omission: "" };
+      kind = {
+        id: this.stream.newId(),
+        kernel,
+        isIndirect,
+        calls: 0,
+        isKept: false,
+        tries: 0,
+        lastTry: 0,
+        omission: "",
+      };
       kernel.kinds.set(key, kind);
       this.stream.emit({ event: "kind", id: kind.id, kernel: kernel.id });
       this.hasNews ||= kernel.kinds.size <= this.selection.most_kinds;
