@@ -33,6 +33,16 @@ fn all_that_is_lacking_is_named_at_once() {
 }
 
 #[test]
+fn a_struct_of_large_arrays_is_filled_and_saved_without_its_padding() {
+    let declarations = "struct Cache { count: u32, cells: array<vec3u, 100000> }
+        @group(0) @binding(0) var<storage, read_write> cache: Cache;";
+    let folder = Folder::new().with("k.wgsl", crate::support::kernel(declarations, 1, "cache.count = 7u;"));
+    folder.run("run k.wgsl --groups 1 --bind cache=iota --save cache=cache.npy --emulate").ok();
+    let expected = Vec::from_iter([7].into_iter().chain(1..=300_000_u32));
+    assert!(folder.read("cache.npy").ends_with(bytemuck::cast_slice(&expected)));
+}
+
+#[test]
 fn the_starter_runs_with_depth_and_with_structs_too_long_to_type() {
     let kernel = "struct Table { count: u32, values: array<f32, 40> }
         @group(0) @binding(0) var<storage, read_write> table: Table;

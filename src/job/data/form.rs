@@ -193,6 +193,49 @@ fn collect(layout: &Layout, path: String, offset_bytes: usize, leaves: &mut Vec<
     }
 }
 
+/// What a variable is a run of: texels, or the elements of a buffer.
+pub trait Element: Sync {
+    fn stride_bytes(&self) -> usize;
+    /// Gives `visit` the offset and type of each number in turn.
+    fn for_each_number(&self, visit: &mut impl FnMut(usize, Number) -> Result<()>) -> Result<()>;
+}
+
+impl Element for Record {
+    fn stride_bytes(&self) -> usize {
+        self.stride_bytes
+    }
+
+    fn for_each_number(&self, visit: &mut impl FnMut(usize, Number) -> Result<()>) -> Result<()> {
+        self.leaves.iter().try_for_each(|leaf| visit(leaf.offset_bytes, leaf.number))
+    }
+}
+
+impl Element for BufferForm {
+    fn stride_bytes(&self) -> usize {
+        self.stride_bytes
+    }
+
+    fn for_each_number(&self, visit: &mut impl FnMut(usize, Number) -> Result<()>) -> Result<()> {
+        visit_numbers(&self.element, 0, visit)
+    }
+}
+
+fn visit_numbers(
+    layout: &Layout,
+    offset_bytes: usize,
+    visit: &mut impl FnMut(usize, Number) -> Result<()>,
+) -> Result<()> {
+    match &layout.shape {
+        Shape::Scalar(scalar) => visit(offset_bytes, (*scalar).into()),
+        Shape::Struct(members) => members
+            .iter()
+            .try_for_each(|member| visit_numbers(&member.layout, offset_bytes + member.offset_bytes as usize, visit)),
+        _ => repeated(layout).map_or(Ok(()), |(element, count, stride_bytes)| {
+            (0..count).try_for_each(|index| visit_numbers(element, offset_bytes + index * stride_bytes, visit))
+        }),
+    }
+}
+
 /// The channels of a texture format.
 #[derive(Clone, Copy, Debug)]
 pub struct Texel {

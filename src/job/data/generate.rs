@@ -4,9 +4,8 @@ use anyhow::{Context, Result};
 use rayon::prelude::*;
 
 use super::array::PIECE;
-use super::form::{BufferForm, Record, repeated};
+use super::form::Element;
 use super::number::{Kind, Number, NumberValue};
-use crate::shader::{Layout, Shape};
 
 /// 2⁶⁴ over the golden ratio, which spreads neighbouring seeds far apart.
 const SEED_STEP: u64 = 0x9e37_79b9_7f4a_7c15;
@@ -69,48 +68,5 @@ impl Pattern {
                 })
             })
         })
-    }
-}
-
-/// What an input is a run of: texels, or the elements of a buffer.
-pub trait Element: Sync {
-    fn stride_bytes(&self) -> usize;
-    /// Gives `visit` the offset and type of each number in turn.
-    fn for_each_number(&self, visit: &mut impl FnMut(usize, Number) -> Result<()>) -> Result<()>;
-}
-
-impl Element for Record {
-    fn stride_bytes(&self) -> usize {
-        self.stride_bytes
-    }
-
-    fn for_each_number(&self, visit: &mut impl FnMut(usize, Number) -> Result<()>) -> Result<()> {
-        self.leaves.iter().try_for_each(|leaf| visit(leaf.offset_bytes, leaf.number))
-    }
-}
-
-impl Element for BufferForm {
-    fn stride_bytes(&self) -> usize {
-        self.stride_bytes
-    }
-
-    fn for_each_number(&self, visit: &mut impl FnMut(usize, Number) -> Result<()>) -> Result<()> {
-        visit_numbers(&self.element, 0, visit)
-    }
-}
-
-fn visit_numbers(
-    layout: &Layout,
-    offset_bytes: usize,
-    visit: &mut impl FnMut(usize, Number) -> Result<()>,
-) -> Result<()> {
-    match &layout.shape {
-        Shape::Scalar(scalar) => visit(offset_bytes, (*scalar).into()),
-        Shape::Struct(members) => members
-            .iter()
-            .try_for_each(|member| visit_numbers(&member.layout, offset_bytes + member.offset_bytes as usize, visit)),
-        _ => repeated(layout).map_or(Ok(()), |(element, count, stride_bytes)| {
-            (0..count).try_for_each(|index| visit_numbers(element, offset_bytes + index * stride_bytes, visit))
-        }),
     }
 }

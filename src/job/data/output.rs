@@ -1,11 +1,12 @@
 //! Saving a variable in the format that a file's name asks for.
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use npyz::DType;
 
-use super::form::{BufferForm, Form, Record, Texel};
+use super::form::{BufferForm, Element, Form, Record, Texel};
 use super::number::{Kind, Number};
 use super::{Contents, image, json, npy};
 use crate::job::files::{extension, is_stdout, save};
@@ -19,7 +20,7 @@ pub struct Output {
 enum Encoding {
     Raw,
     Json(Box<crate::shader::Layout>),
-    Npy { record: Record, count: usize, dtype: DType, shape: Vec<usize> },
+    Npy { element: NumberRuns, count: usize, dtype: DType, shape: Vec<usize> },
     Png { record: Record, size: [usize; 2], channel: Number },
 }
 
@@ -38,7 +39,7 @@ impl Output {
                 );
                 let count = form.count.unwrap_or(contents.len_bytes() / form.stride_bytes);
                 let shape = contents.shape.as_deref();
-                if kind == "npy" { buffer_npy(form, count, shape) } else { buffer_png(form, count, contents, grid)? }
+                if kind == "npy" { buffer_npy(form, count, shape)? } else { buffer_png(form, count, contents, grid)? }
             }
             ("npy", _, Some(texture)) => {
                 let texel = Texel::of(texture.format)?;
@@ -50,7 +51,12 @@ impl Output {
                     (texel.channels > 1).then_some(texel.channels).as_slice(),
                     contents.shape.as_deref(),
                 );
-                Encoding::Npy { record: texel.record(), count, dtype: npy::plain_dtype(texel.number), shape }
+                Encoding::Npy {
+                    element: NumberRuns::of(&texel.record())?,
+                    count,
+                    dtype: npy::plain_dtype(texel.number),
+                    shape,
+                }
             }
             ("png", _, Some(texture)) => {
                 let [width, height, depth] = texture.size.map(|extent| extent as usize);
@@ -67,8 +73,8 @@ impl Output {
         let mut header = Vec::new();
         match &self.encoding {
             Encoding::Raw => {}
-            Encoding::Npy { record, count, dtype, shape }
-                if record.flat_number().is_some() && (count * record.stride_bytes) as u64 == bytes =>
+            Encoding::Npy { element, count, dtype, shape }
+                if !element.has_padding() && (count * element.stride_bytes) as u64 == bytes =>
             {
                 npy::write(&mut header, dtype.clone(), shape, &[]).ok()?;
             }
@@ -83,9 +89,9 @@ impl Output {
         match &self.encoding {
             Encoding::Raw => save(path, |file| file.write_all(bytes))?,
             Encoding::Json(layout) => save(path, |file| json::write(file, bytes, layout))?,
-            Encoding::Npy { record, count, dtype, shape } => {
-                let bytes = &bytes[..count * record.stride_bytes];
-                let unpadded = record.flat_number().is_none().then(|| without_padding(bytes, record));
+            Encoding::Npy { element, count, dtype, shape } => {
+                let bytes = &bytes[..count * element.stride_bytes];
+                let unpadded = element.has_padding().then(|| element.without_padding(bytes));
                 save(path, |file| npy::write(file, dtype.clone(), shape, unpadded.as_deref().unwrap_or(bytes)))?;
             }
             Encoding::Png { record, size, channel } => {
@@ -99,15 +105,38 @@ impl Output {
     }
 }
 
-fn without_padding(bytes: &[u8], record: &Record) -> Vec<u8> {
-    let mut packed = Vec::with_capacity(bytes.len());
-    for element in bytes.chunks_exact(record.stride_bytes) {
-        record
-            .leaves
-            .iter()
-            .for_each(|leaf| packed.extend_from_slice(&element[leaf.offset_bytes..][..leaf.number.bytes]));
+/// The bytes of an element that hold numbers.
+struct NumberRuns {
+    runs: Vec<Range<usize>>,
+    stride_bytes: usize,
+}
+
+impl NumberRuns {
+    fn of(element: &impl Element) -> Result<Self> {
+        let mut runs: Vec<Range<usize>> = Vec::new();
+        element.for_each_number(&mut |offset_bytes, number| {
+            match runs.last_mut().filter(|run| run.end == offset_bytes) {
+                Some(run) => run.end += number.bytes,
+                None => runs.push(offset_bytes..offset_bytes + number.bytes),
+            }
+            Ok(())
+        })?;
+        Ok(Self { runs, stride_bytes: element.stride_bytes() })
     }
-    packed
+
+    fn has_padding(&self) -> bool {
+        self.runs.first() != Some(&(0..self.stride_bytes))
+    }
+
+    fn without_padding(&self, bytes: &[u8]) -> Vec<u8> {
+        let mut packed = Vec::with_capacity(bytes.len());
+        for element in bytes.chunks_exact(self.stride_bytes) {
+            for run in &self.runs {
+                packed.extend_from_slice(&element[run.clone()]);
+            }
+        }
+        packed
+    }
 }
 
 /// The input's shape if it covers the same numbers or the same elements, and otherwise `outer` then `inner`.
@@ -120,13 +149,14 @@ fn shaped(outer: &[usize], inner: &[usize], input: Option<&[usize]>) -> Vec<usiz
     }
 }
 
-fn buffer_npy(form: &BufferForm, count: usize, input_shape: Option<&[usize]>) -> Encoding {
+fn buffer_npy(form: &BufferForm, count: usize, input_shape: Option<&[usize]>) -> Result<Encoding> {
     let mut dtype = npy::packed_dtype(&form.element);
     while let DType::Array(_, inner) = dtype {
         dtype = *inner;
     }
     let outer = if form.layout == form.element { Vec::new() } else { vec![count] };
-    Encoding::Npy { record: form.record(), count, dtype, shape: shaped(&outer, &form.element_shape(), input_shape) }
+    let shape = shaped(&outer, &form.element_shape(), input_shape);
+    Ok(Encoding::Npy { element: NumberRuns::of(form)?, count, dtype, shape })
 }
 
 fn buffer_png(form: &BufferForm, count: usize, contents: &Contents, grid: [u64; 3]) -> Result<Encoding> {

@@ -152,6 +152,8 @@ impl OutputType {
 
     /// The first place where `outputs` differ by more than rounding: its offset in bytes, and the two values.
     pub(crate) fn first_difference(&self, outputs: [&[u8]; 2]) -> Option<(u64, [f64; 2])> {
+        // Most outputs pass this stricter test, and then need no second look.
+        self.changes(outputs).find(|change| !change.is_rounding(0.0))?;
         // A sum that cancels is as uncertain as its terms are large. The median, so that one total does not hide the rest.
         let floats = self.changes(outputs).filter(|change| matches!(change.tolerance, Tolerance::Relative(_)));
         let mut magnitudes = Vec::from_iter(floats.map(|change| change.expected.abs()).filter(|size| size.is_finite()));
