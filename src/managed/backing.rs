@@ -241,6 +241,8 @@ impl Backing {
             self.read(part.start, &mut piece)?;
             self.write(part.start, &piece)?;
         }
+        // Windows does not let a file be replaced while it is open.
+        self.source.take_if(|_| self.in_source.is_empty());
         self.check(&(0..self.bytes))
     }
 
