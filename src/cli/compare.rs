@@ -6,9 +6,9 @@ use crate::report::{Comparison, Report};
 use anyhow::{Context, Result, ensure};
 use rayon::prelude::*;
 
-use super::CheckFailed;
 use super::outputs::{Forms, Outputs};
 use super::saved::read_result;
+use super::{CheckFailed, tell};
 
 pub const DEFAULT_THRESHOLD_PERCENT: f64 = 10.0;
 
@@ -70,7 +70,11 @@ pub fn run(arguments: &Arguments) -> Result<()> {
             .context("these results have no predicted time for a common GPU, with the caches alike")?,
         false => arguments.fail_on_regression && comparison.has_regression(),
     };
+    let passes_despite_regression = arguments.fail_on_predicted && !fails && comparison.has_regression();
     arguments.outputs.deliver(Report::Compare(comparison))?;
+    if passes_despite_regression {
+        tell("note", "no predicted time has grown past the threshold, so --fail-on-predicted passes");
+    }
     ensure!(!fails, CheckFailed("there is a regression"));
     Ok(())
 }

@@ -98,7 +98,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         let job = StarterJob::new(arguments, entries[0], &contents);
         return print(&toml::to_string(&job).context("cannot write it as TOML")?);
     }
-    print("\nTo begin with, and then with your own sizes and data:\n")?;
+    print("\nA command to begin with. Replace its zeros with your own values, sizes and data:\n")?;
     for entry in entries {
         print(&printable(&(StarterJob::new(arguments, entry, &contents).command() + "\n")))?;
     }

@@ -6,7 +6,7 @@ use wgpu::{AddressMode, FilterMode};
 use super::data::{Contents, Form, Input, LargeFile, Pattern};
 use super::description::Job;
 use crate::memory::{Sampling, TextureShape};
-use crate::shader::{Resource, Space, Variable};
+use crate::shader::{Resource, Scalar, Space, Variable};
 
 /// No adapter takes a larger buffer that is not an array.
 const MAX_FIXED_BYTES: u64 = 4 << 30;
@@ -143,6 +143,12 @@ impl Uses<'_> {
         }
         if given.is_none() && matches!(&input, Input::Generated(Pattern::Zeros, extents) if extents.is_empty()) {
             notes.push(format!("`{name}` is left zero; if it holds a size, bind it, or the kernel may do nothing"));
+        }
+        let has_integers =
+            matches!(form, Form::Buffer(buffer) if !buffer.layout.only_scalar().is_some_and(Scalar::is_float));
+        let is_typed_parameter = uses.is_parameter && matches!(input, Input::Json(_));
+        if is_typed_parameter && has_integers && contents.bytes.iter().all(|byte| *byte == 0) {
+            notes.push(format!("`{name}` is zero; if it holds a size, the kernel may do nothing, or seem to race"));
         }
         Ok(Loaded::Memory { contents, uses })
     }

@@ -32,6 +32,8 @@ struct Trial {
     variant: Variant,
     predictions: Vec<Prediction>,
     is_sampled: bool,
+    /// The fingerprint and the workgroups of each kernel.
+    launches: Vec<(String, u64)>,
 }
 
 /// Variants that agree.
@@ -148,7 +150,7 @@ fn profile(job: &Job, gpu: &Gpu, options: &Options, compared: &[String]) -> Resu
 /// `gpus` is how many were named to predict for.
 fn trial(job: &Job, set: Set, profile: &Profile, gpus: usize, timed_on: Option<&Gpu>) -> Result<Trial> {
     if let Some(error) = profile.findings.iter().find(|finding| finding.severity == Severity::Error) {
-        bail!("line {}: {}", error.position.line, error.message);
+        bail!("{}:{}: {}", error.position.file, error.position.line, error.message);
     }
     let predictions = if timed_on.is_some() { Vec::new() } else { profile.predictions() };
     let seconds = match timed_on {
@@ -167,7 +169,9 @@ fn trial(job: &Job, set: Set, profile: &Profile, gpus: usize, timed_on: Option<&
     let time =
         |one: &Prediction| VariantTime { gpu: one.gpu.clone(), seconds: one.seconds, bottleneck: one.bottleneck };
     let variant = Variant { set, seconds, predictions: predictions.iter().map(time).collect() };
-    Ok(Trial { variant, predictions, is_sampled: profile.workgroups_traced < profile.workgroups_launched })
+    let launches =
+        profile.kernels.iter().map(|kernel| (kernel.fingerprint.clone(), kernel.workgroups_launched)).collect();
+    Ok(Trial { variant, predictions, launches, is_sampled: profile.workgroups_traced < profile.workgroups_launched })
 }
 
 /// How `found` differs from `expected` by more than rounding, in the buffers that both have.
@@ -193,8 +197,10 @@ fn ranking(gpu: &Gpu, mut groups: Vec<OutputGroup>, mut dropped: Vec<DroppedVari
     if let [largest, next, ..] = &groups[..]
         && largest.trials.len() == next.trials.len()
     {
-        caveats
-            .insert("no output is the commonest, so the earliest with the fewest NaNs is taken to be right".to_owned());
+        caveats.insert(
+            "the variants do not agree, and no output has a majority; the first with the fewest NaNs is taken as right"
+                .to_owned(),
+        );
     }
     let mut groups = groups.into_iter();
     let OutputGroup { outputs, mut trials } =
@@ -204,6 +210,9 @@ fn ranking(gpu: &Gpu, mut groups: Vec<OutputGroup>, mut dropped: Vec<DroppedVari
         dropped.extend(
             group.trials.into_iter().map(|trial| DroppedVariant { set: trial.variant.set, reason: reason.clone() }),
         );
+    }
+    if BTreeSet::from_iter(trials.iter().map(|trial| &trial.launches)).len() < trials.len() {
+        caveats.insert("some variants are the same program; `#ifdef` asks only whether a macro is defined, and `#if` for its value".into());
     }
     trials.sort_by(|a, b| a.variant.seconds.total_cmp(&b.variant.seconds));
     for trial in &trials {

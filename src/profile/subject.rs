@@ -114,13 +114,11 @@ impl Subject<'_> {
     }
 
     /// A warning that generated inputs may be to blame, where they may.
-    pub(super) fn caveat(&self, sites: &[usize], size_matters: bool) -> String {
+    pub(super) fn caveat(&self, sites: &[usize]) -> String {
         let uses_data = sites.iter().any(|site| self.site(*site).0.index_is_from_data);
         let steers =
             |name: &String| self.program.variables.iter().any(|variable| variable.name == *name && variable.steers);
-        let is_suspect = |name: &&String| {
-            (uses_data && steers(name)) || (size_matters && sites.iter().any(|site| self.site(*site).1.name == **name))
-        };
+        let is_suspect = |name: &&String| uses_data && steers(name);
         let suspects: Vec<String> =
             self.options.generated.iter().filter(is_suspect).map(|name| format!("`{name}`")).collect();
         if suspects.is_empty() {

@@ -57,7 +57,7 @@ impl Describe for Ranking {
             parts.extend([Part::Heading("Dropped".into()), Part::Bullets(reasons.collect())]);
         }
         if !self.caveats.is_empty() {
-            parts.push(Part::Paragraph(format!("Mind that {}.", self.caveats.join("; "))));
+            parts.extend([Part::Heading("Caveats".into()), Part::Bullets(self.caveats.clone())]);
         }
         parts
     }

@@ -43,6 +43,10 @@ impl Scalar {
         }
     }
 
+    pub(crate) fn is_float(self) -> bool {
+        matches!(self, Self::F16 | Self::F32 | Self::F64)
+    }
+
     /// The scalar called `name`.
     pub fn from_name(name: &str) -> Option<Self> {
         use Scalar::*;

@@ -72,7 +72,7 @@ fn a_profile_weighs_each_dispatch_by_the_calls_that_it_stands_for() {
     };
     let expected = 40.0 * seconds("--dispatch 1") + seconds("--dispatch 2");
     assert!((seconds("--kernel-name rows") / expected - 1.0).abs() < 1e-9);
-    let text = folder.run("profile c.gpumem --gpu a40").out;
+    let text = folder.run("profile c.gpumem --gpu a40 --tuning software").out;
     let order = ["predicted on A40", "error[out-of-bounds]", "advice[tiny-dispatches]", "note[oversized-binding]"];
     assert!(order.map(|part| text.find(part).unwrap()).is_sorted(), "{text}");
     assert_says(&text, &["`spare` is bound to 4 MiB", "first 2 KiB", "5 of 44 calls were checked"]);

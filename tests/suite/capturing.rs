@@ -2,7 +2,8 @@
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
-use std::process::{Command, Stdio};
+#[cfg(unix)]
+use std::process::Stdio;
 
 use serde_json::{Value, json};
 
@@ -119,6 +120,7 @@ fn indirect_program() {
 #[cfg(target_os = "linux")]
 mod native {
     use std::os::unix::process::ExitStatusExt;
+    use std::process::Command;
 
     use super::*;
 

@@ -321,17 +321,13 @@ fn chromiums_subgroup_matrices_multiply_and_keep_their_lines() {
 }
 
 #[test]
-fn cubes_are_sampled_as_the_adapter_does_also_across_edges() {
+fn cubes_are_sampled_as_the_adapter_does_also_across_edges_and_corners() {
     let directions = "let turn = f32(id.x) * vec2f(0.7548777, 0.5698403);
         let height = 2.0 * fract(turn.x + 0.01) - 1.0;
         let direction = vec3f(sqrt(1.0 - height * height) * vec2f(cos(turn.y), sin(turn.y)), height);";
     let variables = arrays(&[("out", "vec4f")])
         + "@group(0) @binding(1) var t: texture_cube<f32>; @group(0) @binding(2) var s: sampler;";
-    // At a corner, each GPU may blend the three faces in its own way.
-    let body = format!(
-        "{directions} let reach = abs(direction) / max(abs(direction.x), max(abs(direction.y), abs(direction.z)));
-        if any(reach < vec3f(0.74)) {{ out[id.x] = textureSampleLevel(t, s, direction, 0.0); }}"
-    );
+    let body = format!("{directions} out[id.x] = textureSampleLevel(t, s, direction, 0.0);");
     let folder = Folder::new().with("k.wgsl", kernel(&variables, 64, &body));
     for sampler in ["nearest", "linear"] {
         let arguments = format!("--threads 1024 --bind t=rand:4x24 --bind s={sampler} --bind out=zeros:1024");

@@ -33,6 +33,14 @@ fn all_that_is_lacking_is_named_at_once() {
 }
 
 #[test]
+fn a_size_that_is_still_zero_is_pointed_out() {
+    let variables = crate::support::arrays(&[("a", "u32")]) + "@group(0) @binding(1) var<uniform> n: u32;";
+    let folder = Folder::new().with("k.wgsl", crate::support::kernel(&variables, 64, "if id.x <= n { a[id.x] = 1u; }"));
+    let notes = |n: u32| folder.run(&format!("profile k.wgsl --threads 64 --bind a=zeros:64 --bind n={n}")).err;
+    assert_eq!([0, 1].map(|n| notes(n).contains("`n` is zero")), [true, false]);
+}
+
+#[test]
 fn a_struct_of_large_arrays_is_filled_and_saved_without_its_padding() {
     let declarations = "struct Cache { count: u32, cells: array<vec3u, 100000> }
         @group(0) @binding(0) var<storage, read_write> cache: Cache;";

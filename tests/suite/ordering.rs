@@ -134,7 +134,7 @@ fn a_managed_launch_that_waits_on_one_gpu_does_not_block_another() {
         assert!(!busy.is_done().unwrap());
         blocked.join().unwrap().unwrap();
     });
-    assert!(busy.is_done().unwrap() && slow_array.host(..).unwrap().iter().all(|word| *word == 2));
+    assert!(slow_array.host(..).unwrap().iter().all(|word| *word == 2) && busy.is_done().unwrap());
 }
 
 #[test]

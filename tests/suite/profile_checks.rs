@@ -254,3 +254,19 @@ fn a_prediction_does_not_depend_on_the_other_gpus() {
     };
     assert_eq!(seconds("mi210,rx6900xt", 1).unwrap(), seconds("rx6900xt,mi210", 0).unwrap());
 }
+
+#[test]
+fn a_stray_index_is_blamed_on_a_length_only_if_that_was_made_up() {
+    let says_so = |index: &str, flags: &str| {
+        let text = profile_text("", &format!("a[{index}] = 1.0;"), &format!("--groups 1 {flags}"));
+        assert!(text.contains("error[out-of-bounds]") && !text.contains("generated"), "{text}");
+        Vec::from_iter(text.split_whitespace()).join(" ").contains("made up")
+    };
+    let cases = [("id.x + 1u", ""), ("id.x + 1u", "--bind a=iota:64"), ("id.x - 1u", "")];
+    assert_eq!(cases.map(|(index, flags)| says_so(index, flags)), [true, false, false]);
+}
+
+#[test]
+fn a_racing_update_is_told_to_become_atomic() {
+    assert_says(&profile_text("", "a[id.x % 16u] += f32(id.x);", "--groups 4"), &["error[race]", "atomicAdd"]);
+}

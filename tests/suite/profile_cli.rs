@@ -52,7 +52,7 @@ fn the_exit_status_follows_errors_deny_and_allow() {
     assert_eq!(strayed.code, 1);
     assert_says(
         &strayed.out.split_whitespace().collect::<Vec<_>>().join(" "),
-        &["error[out-of-bounds]", "generated input of `a`"],
+        &["error[out-of-bounds]", "made up from the grid; bind `a`"],
     );
 }
 

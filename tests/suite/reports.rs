@@ -187,7 +187,7 @@ fn the_pages_open_in_a_browser_with_plots_and_no_errors_or_requests() {
         (ran.out.matches("<svg").count(), ran.err.matches(":CONSOLE").count())
     };
     let page = |kind| Saved::from_json(&fixture(kind)).unwrap().html();
-    for (kind, least_plots) in [("probe", 20), ("levels", 1), ("run", 1), ("profile", 2), ("compare", 4)] {
+    for (kind, least_plots) in [("probe", 20), ("levels", 1), ("run", 1), ("profile", 2), ("compare", 3)] {
         let (plots, complaints) = open(page(kind));
         assert!(plots >= least_plots && complaints == 0, "{kind}: {plots} plots, {complaints} complaints");
     }

@@ -88,6 +88,15 @@ fn variants_that_use_different_variables_get_the_same_random_data() {
 }
 
 #[test]
+fn variants_that_are_one_program_are_pointed_out() {
+    let text = |more: &str| tune(&format!("--define ITEMS=1 {more}")).ok().out;
+    assert_eq!(
+        ["--define UNUSED=0,1", "--set STRIDE=1,3"].map(|more| text(more).contains("same program")),
+        [true, false]
+    );
+}
+
+#[test]
 fn a_real_gpu_ranks_by_its_own_clock() {
     let ranking = tune("--define ITEMS=1,4 --tuning discrete --json -").json();
     assert_eq!((&ranking["gpus"], &ranking["mean_error"]), (&json!([]), &Value::Null));

@@ -119,3 +119,22 @@ fn comments_lose_no_line_and_arms_that_were_not_taken_are_marked() {
     let left_out = Vec::from_iter(profile["source"].as_array().unwrap().iter().map(|line| line["left_out"] == true));
     assert_eq!(left_out, [false, false, false, false, true, false, false]);
 }
+
+#[test]
+fn a_finding_covers_the_name_as_it_was_written() {
+    let main = "import package::data::out as o;
+        @compute @workgroup_size(1) fn main() { let far = 9u; o[0] = o[far];
+        o[1] = package::data::out[far]; }";
+    let folder = Folder::new().with("k.wesl", main).with("data.wesl", DATA);
+    let ran = folder.run("profile k.wesl --groups 1 --bind out=zeros:2 --json -");
+    let profile: serde_json::Value = serde_json::from_str(&ran.out).unwrap();
+    let marked =
+        profile["findings"].as_array().unwrap().iter().filter(|finding| finding["rule"] == "out-of-bounds").map(
+            |finding| {
+                let [line, column, width] =
+                    ["line", "column", "width"].map(|key| finding[key].as_u64().unwrap() as usize);
+                &main.lines().nth(line - 1).unwrap()[column - 1..][..width]
+            },
+        );
+    assert_eq!(Vec::from_iter(marked), ["o[far]", "package::data::out[far]"]);
+}

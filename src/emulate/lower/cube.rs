@@ -44,6 +44,31 @@ impl Lowering<'_> {
         Ok(FacePoint { face, fractions })
     }
 
+    /// A texel that lies past two edges is on no face, and takes the mean of the three that meet there.
+    pub(super) fn blend_cube_corner(
+        &mut self,
+        texels: &mut [Vec<Value>],
+        positions: &[[Value; 2]],
+        side: u32,
+    ) -> Result<()> {
+        let read = texels.to_vec();
+        for (index, position) in positions.iter().enumerate() {
+            let is_past_edge = self.each([position], |this, [along]| {
+                let within = this.clamp_to(along, 0.0, (side - 1).into())?;
+                this.binary(BinaryOperator::NotEqual, along, within)
+            })?;
+            let is_corner = self.fold(BinaryOperator::And, &is_past_edge)?;
+            for (channel, value) in texels[index].iter_mut().enumerate() {
+                let others = (0..read.len()).filter(|other| *other != index).map(|other| read[other][channel]);
+                let others = Vec::from_iter(others);
+                let sum = self.fold(BinaryOperator::Add, &others)?;
+                let mean = self.binary_with(BinaryOperator::Divide, sum, others.len() as f64)?;
+                *value = self.select(is_corner, mean, *value);
+            }
+        }
+        Ok(())
+    }
+
     /// The x, y and face of the texel at a whole `position` on `face`, which may lie one past an edge.
     pub(super) fn cube_texel(&mut self, face: Value, position: [Value; 2], side: u32) -> Result<[Value; 3]> {
         let side = f64::from(side);

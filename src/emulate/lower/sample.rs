@@ -185,10 +185,12 @@ impl Lowering<'_> {
         let layer = sample.layer.map(|layer| self.first_layer(texture, layer)).transpose()?;
         let count = footprint.iter().map(|axis| axis.texels.len()).product();
         let mut corners = Vec::new();
+        let mut cube_positions = Vec::new();
         for corner in 0..count {
             let along = |axis: usize| footprint.get(axis).map(|footprint| footprint.texels[corner >> axis & 1]);
             let place = match (sample.face, along(0), along(1)) {
                 (Some(face), Some(x), Some(y)) => {
+                    cube_positions.push([x, y]);
                     let [x, y, face] = self.cube_texel(face, [x, y], texture.shape.size[0])?;
                     let layer = layer.map_or(Ok(face), |first| self.add(face, first))?;
                     [Some(x), Some(y), Some(layer), None]
@@ -197,6 +199,9 @@ impl Lowering<'_> {
             };
             let texel = self.texel(texture, place);
             corners.push(self.read_texel(texture, &texel, corner == 0)?);
+        }
+        if cube_positions.len() > 1 && texture.scalar() == Scalar::F32 {
+            self.blend_cube_corner(&mut corners, &cube_positions, texture.shape.size[0])?;
         }
         Ok(corners)
     }

@@ -44,7 +44,7 @@ impl TextureHandle {
         }
     }
 
-    fn scalar(&self) -> Scalar {
+    pub(super) fn scalar(&self) -> Scalar {
         match self.layout.encoding {
             Encoding::Uint => Scalar::U32,
             Encoding::Sint => Scalar::I32,

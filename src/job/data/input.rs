@@ -347,6 +347,12 @@ impl TextureForm {
         if is_image && self.dimensions == 1 && array.shape[0] == 1 {
             array.shape.remove(0);
         }
+        // A stack of faces lies in memory as one tall image does.
+        if self.is_cube
+            && let [faces, height, width, channels] = array.shape[..]
+        {
+            array.shape = vec![faces * height, width, channels];
+        }
         let (extents, have) = match array.shape.split_at_checked(self.dimensions) {
             Some((extents, [])) if !is_image => (extents, 1),
             Some((extents, &[channels @ 1..=4])) => (extents, channels),

@@ -155,7 +155,7 @@ fn uncoalesced(subject: &Subject<'_>, index: usize, tallies: &[Tally]) -> Option
         "`{}` takes {sectors} sectors a request where {ideal} would do: {}{}",
         variable.name,
         apart(lanes),
-        subject.caveat(&[index], false)
+        subject.caveat(&[index])
     );
     Some(Finding {
         request: Some(RequestShape { lanes: lanes.clone(), unit_bytes: subject.arch.sector_bytes, banks: None }),
@@ -176,7 +176,7 @@ fn conflict(subject: &Subject<'_>, index: usize, tallies: &[Tally]) -> Option<Fi
     let message = format!(
         "`{name}` takes {wavefronts} wavefronts a request where {ideal} would do: {}{cure}{}",
         apart(lanes),
-        subject.caveat(&[index], false)
+        subject.caveat(&[index])
     );
     let fix = padding.map_or(
         "no padding helped in a replay; have neighbouring lanes touch neighbouring words".into(),
@@ -195,7 +195,7 @@ fn serialised(subject: &Subject<'_>, site: usize, tallies: &[Tally]) -> Option<F
     let addresses = each(tally.counts.addresses, tally);
     let message = format!(
         "`{name}` is read at {addresses} addresses a request, which the constant cache serves one by one{}",
-        subject.caveat(&[site], false)
+        subject.caveat(&[site])
     );
     Some(Finding {
         request: Some(RequestShape { lanes: lanes.clone(), unit_bytes: *bytes, banks: None }),

@@ -30,8 +30,8 @@ impl Padding {
         let Self { columns, extra, left, .. } = self;
         let how = match (self.is_declared, extra) {
             (true, _) => format!("declare its inner array with {} elements", columns + extra),
-            (false, 1) => format!("keep element i at i + i / {columns}"),
-            (false, _) => format!("keep element i at i + i / {columns} * {extra}"),
+            (false, 1) => format!("lengthen each row by 1, which puts element i at i + i / {columns}"),
+            (false, _) => format!("lengthen each row by {extra}, which puts element i at i + i / {columns} * {extra}"),
         };
         (
             format!("pad `{name}` to {} columns", columns + extra),

@@ -42,7 +42,7 @@ impl Adviser<'_> {
                     "combine a subgroup's values first, as with `subgroupAdd`, or spread the updates over several copies",
                 ),
             };
-            let message = problem + &self.subject.caveat(&sites, false);
+            let message = problem + &self.subject.caveat(&sites);
             let finding = self.subject.finding(Rule::AtomicContention, Severity::Advice, sites[0], message, fix.into());
             self.extended(finding, &sites, &Remedy::Combine(&sites))
         };

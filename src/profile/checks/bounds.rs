@@ -9,6 +9,8 @@ use crate::shader::access::Step;
 
 /// An unsigned index this near its largest value is a small negative number.
 const NEAR_WRAP: i64 = 1 << 16;
+/// But for this one, which every larger `f32` converts to.
+const LARGEST_FROM_F32: i64 = 0xffff_ff00;
 
 /// By site and whether a `select` discards the value: the first case, with its workgroup.
 #[derive(Default)]
@@ -52,11 +54,19 @@ fn indexed(subject: &Subject<'_>, site: usize, depth: usize) -> String {
 
 fn finding(subject: &Subject<'_>, group: u64, access: &OutOfBounds) -> Finding {
     let OutOfBounds { site, invocation, index, len, depth, is_discarded, count } = *access;
-    let index = match index - (1 << u32::BITS) {
-        negative if negative > -NEAR_WRAP => format!("{negative} (as a u32, {index})"),
-        _ => index.to_string(),
+    let wrapped = index - (1 << u32::BITS);
+    let has_wrapped = wrapped > -NEAR_WRAP && index != LARGEST_FROM_F32;
+    let (access_site, variable) = subject.site(site);
+    let mut lengths =
+        access_site.path.iter().filter_map(|step| if let Step::Index { len, .. } = step { Some(len) } else { None });
+    let is_declared_length = variable.texels.is_none() && lengths.nth(depth).is_some_and(Option::is_some);
+    let is_made_up_length = !is_declared_length && subject.options.filled.contains(&variable.name);
+    let caveat = match is_made_up_length && index >= 0 && !has_wrapped {
+        true => format!(". That length was made up from the grid; bind `{}` if it is really longer", variable.name),
+        false => subject.caveat(&[site]),
     };
-    let verb = match subject.site(site).0.op {
+    let index = if has_wrapped { format!("{wrapped} (as a u32, {index})") } else { index.to_string() };
+    let verb = match access_site.op {
         Op::Load => "reads",
         Op::Store => "writes",
         Op::Atomic => "updates",
@@ -66,11 +76,10 @@ fn finding(subject: &Subject<'_>, group: u64, access: &OutOfBounds) -> Finding {
         false => (Severity::Error, "", "check the index first; drivers clamp or drop the access in silence"),
     };
     let message = format!(
-        "{} {verb} index {index} of {}, whose length is {len}{remark}{}{}",
+        "{} {verb} index {index} of {}, whose length is {len}{remark}{}{caveat}",
         subject.invocation_of(invocation, group),
         indexed(subject, site, depth),
-        again(count),
-        subject.caveat(&[site], true)
+        again(count)
     );
     subject.finding(Rule::OutOfBounds, severity, site, message, fix.into())
 }

@@ -72,7 +72,7 @@ fn finding(subject: &Subject<'_>, group: u64, taint: &Taint) -> Finding {
             let ty = if origin.scalar.kind == ScalarKind::Sint { "an i32" } else { "a u32" };
             let message = format!(
                 "from {operands} this makes more than {ty} holds, and wraps to {result} in {who}. That leads to an index of {at_end}{}",
-                subject.caveat(&[taint.site], false)
+                subject.caveat(&[taint.site])
             );
             (Rule::Overflow, message, "divide before you multiply, or split the work so that each part's indices fit")
         }

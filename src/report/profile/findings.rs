@@ -20,7 +20,9 @@ fn diagnostic(lines: &Lines<'_>, index: usize, finding: &Finding) -> Part {
         let location = Location { file: at.file.as_str().into(), line: at.line };
         Some(Excerpt::new(location, text, column, at.width as usize).to_string())
     };
-    let places = finding.other.iter().filter(|other| **other != finding.position).chain([&finding.position]);
+    let is_elsewhere =
+        |other: &&Position| Position { width: finding.position.width, ..(*other).clone() } != finding.position;
+    let places = finding.other.iter().filter(is_elsewhere).chain([&finding.position]);
     let excerpts = Vec::from_iter(places.filter_map(excerpt)).join("\n");
     let request = finding.request.clone().filter(|_| index < MOST_IN_VIEW);
     Part::Diagnostic { index, finding: Box::new(Finding { request, ..finding.clone() }), excerpts }

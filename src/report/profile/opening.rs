@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::hardware::Seconds;
-use crate::profile::{Finding, Profile, Rule, Severity};
+use crate::profile::{Finding, Position, Profile, Rule, Severity};
 use crate::report::compare::some_of;
 use crate::report::document::{Part, Step, Tone, times, word};
 use crate::report::predictions::unit_name;
@@ -64,9 +64,15 @@ pub(super) fn time(profile: &Profile) -> Option<Part> {
     (!sentences.is_empty()).then(|| Part::Paragraph(sentences.join(" ")))
 }
 
-fn step((index, finding): (usize, &Finding)) -> Step {
+fn step(profile: &Profile, index: usize, finding: &Finding) -> Step {
     let mut place = Vec::from_iter(finding.kernel.clone());
-    place.extend((finding.position.line > 0).then(|| format!("line {}", finding.position.line)));
+    let Position { file, line, .. } = &finding.position;
+    let is_included = profile.kernels.iter().all(|kernel| kernel.file != *file);
+    match line {
+        0 => {}
+        _ if is_included => place.push(format!("{file}:{line}")),
+        _ => place.push(format!("line {line}")),
+    }
     place.extend(finding.gain.as_ref().map(|gain| format!("predicted gain up to {}", times(gain.factor))));
     let subject = finding.variable.as_ref().map(|variable| format!(" in `{variable}`")).unwrap_or_default();
     let rule = word(finding.rule);
@@ -77,6 +83,6 @@ fn step((index, finding): (usize, &Finding)) -> Step {
 
 pub(super) fn first_steps(profile: &Profile) -> Vec<Part> {
     let pressing = profile.findings.iter().enumerate().filter(|(_, finding)| finding.severity != Severity::Note);
-    let steps = Vec::from_iter(pressing.take(FIRST_STEPS).map(step));
+    let steps = Vec::from_iter(pressing.take(FIRST_STEPS).map(|(index, finding)| step(profile, index, finding)));
     if steps.is_empty() { Vec::new() } else { vec![Part::Heading("Do first".into()), Part::Steps(steps)] }
 }

@@ -12,6 +12,7 @@ use wesl::syntax::{GlobalDeclaration, GlobalDeclarationNode};
 use wesl::{CompileOptions, CompileResult, Error, Features};
 
 use self::packages::{ModuleFile, Packages, is_constants};
+use self::placing::PlacedLine;
 use super::macros::MacroUse;
 use super::preprocess::blank_comments;
 use super::tokens::{tokens, without_comments};
@@ -111,13 +112,16 @@ fn source_of(result: &CompileResult, packages: &Packages<'_>, path: &Path) -> So
         for ((code, written), line) in placed.into_iter().zip(file.text.lines()).zip(1..) {
             let written_code = blank_comments(written, &mut comment_depth);
             // Of an imported module, only what is used is listed.
-            let Some(code) = code.or_else(|| (index == 0).then(String::new)) else { continue };
+            let Some(PlacedLine { code, substitutions }) = code.or_else(|| (index == 0).then(PlacedLine::default))
+            else {
+                continue;
+            };
             let code = std::mem::take(&mut directives) + &code;
             let location = Location { file: name.clone(), line };
             if code.is_empty() && !written_code.trim().is_empty() {
                 source.leave_out(written, location);
             } else {
-                source.push_line(&code, written, location, Vec::new());
+                source.push_line(&code, written, location, substitutions);
             }
         }
         source.files.extend(file.path.clone());

@@ -10,6 +10,7 @@ use wesl::pass::Visit;
 use wesl::syntax::{GlobalDeclaration, StatementNode};
 
 use super::Linked;
+use crate::shader::source::Substitution;
 use crate::shader::tokens::{Token, is_operator_sign, tokens, without_comments};
 
 /// The statements or members of a declaration, at any depth.
@@ -40,10 +41,18 @@ fn living_tokens<'a>(all: &[Token<'a>], linked: &Linked) -> Vec<Token<'a>> {
     living.into_iter().flatten().collect()
 }
 
+/// What one line becomes.
+#[derive(Clone, Default)]
+pub(super) struct PlacedLine {
+    pub(super) code: String,
+    /// One for each token from the first that is not just where it was written.
+    pub(super) substitutions: Vec<Substitution>,
+}
+
 struct Page<'a> {
     text: &'a str,
     line_starts: Vec<usize>,
-    lines: Vec<Option<String>>,
+    lines: Vec<Option<PlacedLine>>,
 }
 
 impl Page<'_> {
@@ -51,22 +60,29 @@ impl Page<'_> {
         self.line_starts.partition_point(|start| *start <= place) - 1
     }
 
-    /// Writes `token` at `place` in the text or, where the line has already passed that, at its end.
-    fn write(&mut self, place: usize, token: &str) {
-        let index = self.line_at(place);
-        let column = self.text[self.line_starts[index]..place].chars().count();
-        let line = self.lines[index].get_or_insert_default();
+    /// Writes `token` for the bytes `written` of the text: at their start or, where the line has passed that, at its end.
+    fn write(&mut self, written: Range<usize>, token: &str) {
+        let index = self.line_at(written.start);
+        let column = self.text[self.line_starts[index]..written.start].chars().count();
+        let width = self.text[written].chars().take_while(|letter| *letter != '\n').count();
+        let PlacedLine { code: line, substitutions } = self.lines[index].get_or_insert_default();
         let is_in_word = |sign: char| sign.is_alphanumeric() || sign == '_';
         let would_join = |kind: fn(char) -> bool| line.ends_with(kind) && token.starts_with(kind);
         let least_gap = usize::from(would_join(is_in_word) || would_join(is_operator_sign));
-        let gap = column.saturating_sub(line.chars().count()).max(least_gap);
+        let end_column = line.chars().count();
+        let gap = column.saturating_sub(end_column).max(least_gap);
+        let expanded = end_column + gap..end_column + gap + token.chars().count();
+        let written = column..column + width;
+        if expanded != written || !substitutions.is_empty() {
+            substitutions.push(Substitution { written, expanded });
+        }
         line.extend(std::iter::repeat_n(' ', gap));
         line.push_str(token);
     }
 }
 
 /// What each line of `text` becomes, or `None` where it lies outside `declarations`.
-pub(super) fn lines(text: &str, declarations: &[&Linked]) -> Vec<Option<String>> {
+pub(super) fn lines(text: &str, declarations: &[&Linked]) -> Vec<Option<PlacedLine>> {
     let code = without_comments(text);
     let all = tokens(&code);
     let line_starts = Vec::from_iter([0].into_iter().chain(text.match_indices('\n').map(|(end, _)| end + 1)));
@@ -79,14 +95,17 @@ pub(super) fn lines(text: &str, declarations: &[&Linked]) -> Vec<Option<String>>
         let written = living_tokens(&all, linked);
         let printed = tokens(&linked.printed);
         let [old, new] = [&written, &printed].map(|tokens| Vec::from_iter(tokens.iter().map(|token| token.text)));
-        let mut place = span.start;
+        let mut place = span.start..span.start;
         for step in similar::capture_diff_slices(Algorithm::Myers, &old, &new) {
             let (tag, old_range, new_range) = step.as_tag_tuple();
-            for (offset, token) in new[new_range].iter().enumerate() {
+            for (offset, token) in new[new_range.clone()].iter().enumerate() {
                 if tag != DiffTag::Insert && offset < old_range.len() {
-                    place = place.max(written[old_range.start + offset].start);
+                    let first = old_range.start + offset;
+                    // A name may stand for a whole path.
+                    let last = if offset + 1 == new_range.len() { old_range.end - 1 } else { first };
+                    place = written[first].start..written[last].end();
                 }
-                page.write(place, token);
+                page.write(place.clone(), token);
             }
         }
     }

@@ -37,12 +37,18 @@ fn barrier_for(space: MemorySpace) -> &'static str {
 fn fix(subject: &Subject<'_>, key: RaceKey, barrier: &str) -> String {
     let sites = key.sites.map(|site| subject.site(site).0);
     let has_atomic = sites.iter().any(|site| site.op == Op::Atomic);
+    // As in `a[i] += 1`, whose load and store start at one place.
+    let [first_start, second_start] = sites.map(|site| site.span.to_range().map(|bytes| bytes.start));
+    let is_update = sites[0].op != sites[1].op && first_start == second_start;
     match (key.clash, key.is_between_workgroups) {
         (Clash::ReadEarly, true) => "read it in a later launch, or use the value that each update returns".into(),
         (_, true) if has_atomic => "do the store or load in a launch of its own, before or after the updates".into(),
         _ if has_atomic => format!("put {barrier} between them"),
         _ if sites.iter().any(|site| site.vector_bytes.is_some()) => {
             "writing one component may write the whole vector; use an array of scalars, or one writer a vector".into()
+        }
+        _ if is_update => {
+            "make the elements atomic and update them with atomicAdd or the like; no barrier helps".into()
         }
         (_, true) => "write to another buffer than is read, split the work into two launches, or use atomics".into(),
         _ if key.sites[0] == key.sites[1] => {
@@ -76,7 +82,7 @@ fn finding(subject: &Subject<'_>, key: RaceKey, race: &Race) -> Finding {
     let [first, second] = race.parties.map(|party| describe_access(subject, party, key.is_between_workgroups));
     let element = subject.element(sites[1], race.offset_bytes);
     let message =
-        format!("`{element}` is {first} and {second}, {cause}{}{}", again(race.count), subject.caveat(&sites, false));
+        format!("`{element}` is {first} and {second}, {cause}{}{}", again(race.count), subject.caveat(&sites));
     let finding = subject.finding(rule, severity, sites[1], message, fix(subject, key, barrier));
     // At the later line, whichever access was found first.
     let [there, here] = sites.map(|site| subject.position(subject.site(site).0.span));
