@@ -136,5 +136,5 @@ fn a_finding_covers_the_name_as_it_was_written() {
                 &main.lines().nth(line - 1).unwrap()[column - 1..][..width]
             },
         );
-    assert_eq!(Vec::from_iter(marked), ["o[far]", "package::data::out[far]"]);
+    assert_eq!(Vec::from_iter(marked), ["o[far]", "out[far]"]);
 }
