@@ -145,7 +145,7 @@ impl TimestampValidator {
 
     /// The times of passes that ran one after another within `wall_seconds`. They have no wall times of their own to
     /// fall back on. They cost one strike if most are bad, and no more, since a counter that wraps spoils all that follow.
-    fn judge_queued(&mut self, passes: &[[u64; 2]], tick_seconds: f64, wall_seconds: f64) -> Vec<Option<Timing>> {
+    fn validate_queued(&mut self, passes: &[[u64; 2]], tick_seconds: f64, wall_seconds: f64) -> Vec<Option<Timing>> {
         let earlier_end = self.last_end_ticks;
         let earlier_strikes = self.strikes;
         let mut timings = Vec::new();
@@ -227,7 +227,7 @@ impl PassTimer {
         self.gpu.wait(self.last)?;
         let wall_seconds = self.started.elapsed().as_secs_f64();
         let ticks = self.queries.read(&self.gpu, passes)?;
-        Ok(self.gpu.0.stopwatch.0.lock().validator.judge_queued(&ticks, self.gpu.tick_seconds(), wall_seconds))
+        Ok(self.gpu.0.stopwatch.0.lock().validator.validate_queued(&ticks, self.gpu.tick_seconds(), wall_seconds))
     }
 }
 
@@ -263,7 +263,7 @@ impl RecordedPasses {
         order.sort_by_key(|pass| ticks[*pass][1]);
         let in_order = Vec::from_iter(order.iter().map(|pass| ticks[*pass]));
         let mut validator = TimestampValidator { last_end_ticks: 0, strikes: 0 };
-        let timings = validator.judge_queued(&in_order, gpu.tick_seconds(), start.elapsed().as_secs_f64());
+        let timings = validator.validate_queued(&in_order, gpu.tick_seconds(), start.elapsed().as_secs_f64());
         let mut seconds = vec![None; ticks.len()];
         order.into_iter().zip(timings).for_each(|(pass, timing)| seconds[pass] = timing.map(|timing| timing.seconds));
         Ok(seconds)
@@ -349,7 +349,7 @@ mod tests {
     fn queued_passes_are_not_charged_for_each_other_and_stale_ones_are_dropped() {
         let mut validator = TimestampValidator { last_end_ticks: 50, strikes: 0 };
         let mut ticks = |passes: &[[u64; 2]]| {
-            let timings = validator.judge_queued(passes, 1.0, 1000.0);
+            let timings = validator.validate_queued(passes, 1.0, 1000.0);
             (Vec::from_iter(timings.into_iter().map(|timing| Some(timing?.seconds))), validator.strikes)
         };
         let passes = [[100, 200], [150, 230], [240, 240], [300, 400]];
