@@ -9,9 +9,14 @@ const CONTEXT: usize = 2;
 /// Fewer lines than this take no more room than their fold.
 const LEAST_FOLDED: usize = 4;
 
-fn row(ListedLine { line, remarks, findings, heat }: &ListedLine) -> Html {
+fn is_hot(listed: &ListedLine) -> bool {
+    !listed.remarks.is_empty() || !listed.findings.is_empty()
+}
+
+fn row(listed: &ListedLine) -> Html {
+    let ListedLine { line, remarks, findings, heat } = listed;
     let indent = &line.text[..line.text.len() - line.text.trim_start().len()];
-    let is_hot = !remarks.is_empty() || !findings.is_empty();
+    let is_hot = is_hot(listed);
     html! {
         .row.hot[is_hot].left-out[line.left_out && !is_hot] {
             i { (line.line) }
@@ -28,7 +33,6 @@ fn row(ListedLine { line, remarks, findings, heat }: &ListedLine) -> Html {
 fn file(lines: &[ListedLine], folded_lines_are_kept: bool) -> Html {
     let is_in_view = |index: usize| {
         let near = &lines[index.saturating_sub(CONTEXT)..lines.len().min(index + CONTEXT + 1)];
-        let is_hot = |listed: &ListedLine| !listed.remarks.is_empty() || !listed.findings.is_empty();
         is_hot(&lines[index]) || (!lines[index].line.left_out && near.iter().any(is_hot))
     };
     let marked = Vec::from_iter(lines.iter().enumerate().map(|(index, listed)| (is_in_view(index), listed)));
